@@ -12,7 +12,7 @@ from benchmarks.store import cell, markdown
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.calibration import fit_calibration, log_softmax
 from lightning_bsbs.decision import Aim
-from lightning_bsbs.metrics import Outcome, score
+from lightning_bsbs.metrics import Outcome, Truth, score
 
 
 def ours(x, y, x_test, effort="normal"):
@@ -26,7 +26,7 @@ def baseline(fit, calibrated, x, y, x_test):
         np.log(p.clip(1e-4 if calibrated else 1e-300)) for p in fit(x, y, x_test, n_jobs=torch.get_num_threads())
     )
     if calibrated:
-        scale, bias = fit_calibration(held, y, np.bincount(y) / len(y))
+        scale, bias = fit_calibration(held, Truth.of(y), np.bincount(y) / len(y))
         held, test = (log_softmax(scale * log_probs + bias) for log_probs in (held, test))
     return held, y, test
 
@@ -45,8 +45,8 @@ def run(model, x, y, train, test):
     held, held_y, log_probs = MODELS[model](x.iloc[train], y[train], x.iloc[test])
     positive, scores = int(np.bincount(y).argmin()), {}
     for aim in map(Aim, ("f1_macro", "balanced_accuracy")):
-        predictions = aim.decide(log_probs, aim.tune(held, held_y, positive), positive, None)
-        found = score(Outcome(log_probs, predictions, y[test], positive))
+        predictions = aim.decide(log_probs, aim.tune(held, Truth.of(held_y), positive), positive, None)
+        found = score(Outcome(log_probs, predictions, Truth.of(y[test]), positive))
         scores |= {name: 100 * found[name] for name in (aim.name, "average_precision", "roc_auc", "brier")}
     return scores
 

@@ -11,7 +11,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning_bsbs.atomic import replacing
 from lightning_bsbs.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 KEY = "lightning_bsbs"
 
 
@@ -34,7 +34,23 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         ) from error
     if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise UsageError(f"{path} is not a checkpoint of an ImbalancedClassifier.")
-    require_format(checkpoint[KEY])
+    return migrated(checkpoint)
+
+
+def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint, changed in place to the present format."""
+    own = checkpoint[KEY]
+    require_format(own)
+    if own["format"] == 1:
+        state, verdict = checkpoint["state_dict"], own["verdict"]
+        verdict |= {name: state.pop(f"verdict.{name}").tolist() for name in ("offset", "bias", "rule", "prior")}
+        verdict |= {"scale": state.pop("verdict.scale").item(), "held": None}
+        if own["schema"]:
+            marks = own["schema"]["origin"]["marks"] if own["schema"]["kind"] != "images" else []
+            own["schema"]["origin"] |= {"marks": torch.tensor(marks, dtype=torch.int64), "groups": torch.zeros(0)}
+            own["schema"]["origin"] |= {"mix": None, "options": None, "complete": False}
+            checkpoint["ImbalancedDataModule"] = {"format": FORMAT, "schema": own["schema"]}
+        own["format"] = FORMAT
     return checkpoint
 
 

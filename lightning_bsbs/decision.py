@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.metrics import log_odds
+from lightning_bsbs.metrics import Outcome, Truth, log_odds, rates, sweep
 
 PLAIN = ("f1_macro", "balanced_accuracy", "argmax", "costs")
-WITH_LEVEL = ("precision", "recall", "specificity", "top")
+RATES = ("precision", "recall", "specificity")
+WITH_LEVEL = (*RATES, "top")
 FOLDS = 5
+FEWEST_ROWS = 5
+"""A rate over fewer rows promises nothing."""
+Mix = float | dict[Any, float]
 Costs = Sequence[Sequence[float]] | dict[Any, dict[Any, float]]
 
 
@@ -48,26 +52,25 @@ class Aim:
         return self.name if self.level is None else f"{self.name}:{self.level:.12g}"
 
     @property
+    def promises_rate(self) -> bool:
+        return self.name in RATES
+
+    @property
     def needs_threshold(self) -> bool:
         return self.level is not None and not self._counts_rows
 
-    @property
-    def follows_mix(self) -> bool:
-        """Whether the best decision for a row changes with the class mix."""
-        return self.name not in ("balanced_accuracy", "recall", "specificity", "top")
-
-    def tune(self, log_probs: np.ndarray, y: np.ndarray, positive: int) -> np.ndarray:
-        rule = np.zeros(log_probs.shape[1])
-        counts = np.bincount(y, minlength=len(rule))
-        if np.count_nonzero(counts) < 2:
+    def tune(self, log_probs: np.ndarray, truth: Truth, positive: int) -> np.ndarray:
+        rule, mix = np.zeros(log_probs.shape[1]), truth.mix(log_probs.shape[1])
+        if np.count_nonzero(mix) < 2:
             return rule
+        lean = -np.log(np.where(mix, mix, mix[mix > 0].min()) / mix.max())
         if self.name == "balanced_accuracy":
             # On calibrated probabilities this is the best rule, and steadier than a threshold searched on few rows.
-            return -np.log(np.where(counts, counts, counts[counts > 0].min()) / len(y))
+            return lean
         if self.name == "f1_macro":
-            return _tune_f1(log_probs, y, counts)
-        if self.level is not None and counts[positive]:
-            rule[positive] = -self._threshold(log_odds(log_probs, positive), y == positive, self.level)
+            return _tune_f1(log_probs, truth, lean)
+        if self.needs_threshold and mix[positive]:
+            rule[positive] = -self._threshold(*sweep(log_probs, truth, positive))
         return rule
 
     def decide(self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None) -> np.ndarray:
@@ -84,38 +87,50 @@ class Aim:
         return np.where(alert, positive, others)
 
     def cross_fit(
-        self, log_probs: np.ndarray, y: np.ndarray, positive: int, costs: np.ndarray | None, folds: np.ndarray
+        self, log_probs: np.ndarray, truth: Truth, positive: int, costs: np.ndarray | None, folds: np.ndarray
     ) -> np.ndarray:
         """Predictions for validation rows, each under a rule that was tuned without its fold."""
         if self.name in ("argmax", "costs") or self._counts_rows:
             return self.decide(log_probs, np.zeros(log_probs.shape[1]), positive, costs)
-        predictions = np.empty(len(y), np.int64)
+        predictions = np.empty(len(log_probs), np.int64)
         for fold in np.unique(folds):
             held = folds == fold
-            rule = self.tune(log_probs[~held], y[~held], positive)
+            rule = self.tune(log_probs[~held], truth.take(~held), positive)
             predictions[held] = self.decide(log_probs[held], rule, positive, costs)
         return predictions
+
+    def shortfall(self, held: Outcome) -> str | None:
+        """Why the promised rate is out of reach, going by cross-fitted validation rows. None if it is not."""
+        if self.level is None or not self.promises_rate:
+            return None
+        own, called = held.y == held.positive, held.predictions == held.positive
+        rows = np.count_nonzero({"precision": called, "recall": own, "specificity": ~own}[self.name])
+        reached = np.nan_to_num(rates(held)[self.name][held.positive])
+        chance = 2 * np.sqrt(self.level * (1 - self.level) / max(rows, 1))
+        if rows >= FEWEST_ROWS and reached >= self.level - min(chance, 0.1):
+            return None
+        return (
+            f"The aim {self} is out of reach: the best threshold gives a {self.name} of {reached:.2f} on held-out "
+            f"rows, over {rows:,} of them. Lower the level, or add data."
+        )
 
     @property
     def _counts_rows(self) -> bool:
         return self.name == "top" and (self.level or 0) >= 1
 
-    def _threshold(self, odds: np.ndarray, truth: np.ndarray, level: float) -> float:
-        order = np.argsort(-odds)
-        odds = odds[order]
-        called = np.append(0, np.flatnonzero(np.diff(odds, append=-np.inf)) + 1)  # ties are called together
-        hits = np.append(0, np.cumsum(truth[order]))[called]
+    def _threshold(self, thresholds: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> float:
+        assert self.level is not None
+        level, called = self.level - 1e-9, hits + alarms
         if self.name == "recall":
             pick = np.argmax(hits / hits[-1] >= level)
         elif self.name == "precision":
-            precision = hits / called.clip(1)
+            precision = hits / called.clip(1e-300)
             pick = np.argmax(hits * (precision >= min(level, precision.max())))
         elif self.name == "specificity":
-            pick = np.flatnonzero(1 - (called - hits) / (len(odds) - hits[-1]) >= level)[-1]
+            pick = np.flatnonzero(1 - alarms / alarms[-1] >= level)[-1]
         else:
-            pick = np.flatnonzero(called <= (level * len(odds) if level < 1 else level) + 1e-9)[-1]
-        edges = np.concatenate([[odds[0] + 2], odds, [odds[-1] - 2]])
-        return float(edges[called[pick] : called[pick] + 2].mean())
+            pick = np.flatnonzero(called / called[-1] <= self.level + 1e-9)[-1]
+        return float(thresholds[pick])
 
 
 def cost_matrix(costs: Costs, names: Sequence[Any]) -> np.ndarray:
@@ -143,28 +158,38 @@ def class_index(label: Any, names: Sequence[Any], option: str) -> int:
     raise UsageError(f"{option}: there is no class {label!r}. {suggest(label, names)}")
 
 
-def _tune_f1(log_probs: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The rule with the best macro F1, among a few that lean ever more towards rare classes.
+def class_mix(mix: Mix, usual: np.ndarray, names: Sequence[Any], positive: int) -> np.ndarray:
+    """Each class's share in use. Those that `mix` does not name share the rest as in the `usual` mix."""
+    given = {class_index(k, names, "--mix"): v for k, v in mix.items()} if isinstance(mix, dict) else {positive: mix}
+    total, whole = sum(given.values()), len(given) == len(names)
+    valid = all(share > 0 for share in given.values()) and (abs(total - 1) < 0.02 if whole else total < 1)
+    require(valid, "--mix", mix, "shares above 0 that, with those of any other classes, add up to 1")
+    shares = usual.copy()
+    shares[list(given)] = 0
+    shares *= 0 if whole else (1 - total) / shares.sum()
+    shares[list(given)] = list(given.values())
+    return shares / shares.sum()
+
+
+def _tune_f1(log_probs: np.ndarray, truth: Truth, lean: np.ndarray) -> np.ndarray:
+    """The rule with the best macro F1, among a few that `lean` ever more towards rare classes.
 
     One strength for all classes, and a curve smoothed over neighbouring strengths, keep a few rare rows from
     deciding it.
     """
-    classes = len(counts)
-    lean = -np.log(np.where(counts, counts, counts[counts > 0].min()) / counts.max())
+    classes, (y, weights, _) = len(lean), truth
+    actual, sizes = np.bincount(y, weights, classes), np.bincount(y)
     if classes == 2:
-        shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(counts.argmin())
-        odds = log_odds(log_probs, rare)
-        missed, cleared = (np.searchsorted(np.sort(odds[(y == rare) == side]), -shifts, "right") for side in (1, 0))
-        hits, errors = np.stack([counts[rare] - missed, cleared]), missed + counts[1 - rare] - cleared
+        shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(actual.argmin())
+        first_called = np.searchsorted(shifts, -log_odds(log_probs, rare), "right")
+        found, alarms = (np.bincount(first_called, weights * own, 82).cumsum()[:81] for own in (y == rare, y != rare))
+        hits, errors = np.stack([found, actual[1 - rare] - alarms]), actual[rare] - found + alarms
         scores, rules = (2 * hits / (2 * hits + errors)).mean(0), np.outer(shifts, np.arange(2) == rare)
     else:
         rules = np.outer(np.linspace(-0.2, 1, 13), lean)
-        scores = np.empty(len(rules))
-        for index, rule in enumerate(rules):
-            predictions = (log_probs + rule).argmax(1)
-            hits = np.bincount(y[predictions == y], minlength=classes)
-            scores[index] = (2 * hits / (counts + np.bincount(predictions, minlength=classes)).clip(1)).mean()
+        outcomes = (Outcome(log_probs, (log_probs + rule).argmax(1), truth, 0) for rule in rules)
+        scores = np.array([np.nanmean(rates(outcome)["f1"]) for outcome in outcomes])
     distance = np.abs(rules).max(1) * np.sign(rules.sum(1))
-    width = np.clip(2 / np.sqrt(counts[counts > 0].min()), 0.1, 0.5)
+    width = np.clip(2 / np.sqrt(sizes[sizes > 0].min()), 0.1, 0.5)
     kernel = np.exp(-0.5 * ((distance[:, None] - distance) / width) ** 2)
     return rules[np.argmax(kernel @ scores / kernel.sum(1) - 1e-9 * np.abs(distance))]

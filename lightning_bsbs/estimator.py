@@ -32,6 +32,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             contract that `predict` gives the likeliest class. On skewed data you may well want f1_macro.
         costs: A cost matrix in the order of `classes_`, for the aim "costs".
         positive: The class that an aim such as recall:0.9 is about. By default the rarest.
+        mix: As in `ImbalancedDataModule`.
         resampler: As in `ImbalancedDataModule`.
         loss: As in `ImbalancedClassifier`.
         members: As in `ImbalancedClassifier`.
@@ -58,13 +59,15 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         max_epochs: int | None = None,
         accelerator: str = "cpu",
         random_state: Any = None,
+        mix: Any = None,
     ) -> None:
         self.effort, self.aim, self.costs, self.positive = effort, aim, costs, positive
         self.resampler, self.loss, self.members, self.k = resampler, loss, members, k
         self.max_epochs, self.accelerator, self.random_state = max_epochs, accelerator, random_state
+        self.mix = mix
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """`sample_weight` steers training, and a row of weight 0 is left out. Rows of one group stay in one fold."""
+        """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
         X = self._checked(X, reset=True)
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
@@ -76,12 +79,14 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         names = self.classes_.tolist()
         rng = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
+        mix = {class_index(k, names, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
         data = ImbalancedDataModule.from_arrays(
             X,
             codes,
             groups=groups,
             weights=sample_weight,
             positive=None if self.positive is None else class_index(self.positive, names, "positive"),
+            mix=mix,
             resampler=self.resampler,
             seed=int(rng.randint(2**31)),
             cache=False,
@@ -148,6 +153,4 @@ class _Best(Callback):
         if (loss := float(trainer.callback_metrics[MONITOR])) < self.loss:
             self.outcome = pl_module.outcome
             self.loss, self.checkpoint = loss, {"state_dict": deepcopy(pl_module.state_dict())}
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        pl_module.on_save_checkpoint(self.checkpoint)
+            pl_module.on_save_checkpoint(self.checkpoint)

@@ -1,5 +1,6 @@
 """The classifier: any network, on the member axis, with calibrated probabilities and a tuned decision rule."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
@@ -13,12 +14,12 @@ from torch import Tensor, nn
 
 from lightning_bsbs import specs
 from lightning_bsbs.callback import BSBSCallback, cut_short, log_agreed, log_losses, run_length, selection_of
-from lightning_bsbs.checkpoint import FORMAT, KEY, read_checkpoint, require_format
+from lightning_bsbs.checkpoint import FORMAT, KEY, migrated, read_checkpoint
 from lightning_bsbs.data.datamodule import ImbalancedDataModule
 from lightning_bsbs.data.request import Outline, Request
 from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.data.training_set import TrainingSet
-from lightning_bsbs.decision import Aim, cost_matrix
+from lightning_bsbs.decision import FEWEST_ROWS, Aim, cost_matrix
 from lightning_bsbs.design import Design, default_network, network_of
 from lightning_bsbs.ensembles import Bagging, Boosting, Ensemble
 from lightning_bsbs.errors import UsageError, require
@@ -177,7 +178,8 @@ class ImbalancedClassifier(Scorer):
         ends = cut_short(self.trainer) or self.current_epoch + 1 == self.trainer.max_epochs
         val = self._prepared and self._prepared.val
         if val and ends and self._tuned_at != self.global_step:  # the last weights have had no validation
-            self.assess(val, self._data.loader(val, shard=False), refit=True)
+            logits = self.infer(self._data.loader(val, shard=False), len(val.layout))
+            self.verdict, _ = self.tune(self.verdict, logits, val.truth(), val)
 
     def restart(self, seeds: Sequence[int]) -> None:
         """Start the next round of boosting, with fresh weights and a fresh optimiser."""
@@ -199,7 +201,7 @@ class ImbalancedClassifier(Scorer):
         return wanted if most is None else max(1, min(wanted, most // self.ensemble.rounds))
 
     def correct(self, real: np.ndarray, trained: np.ndarray) -> None:
-        self.verdict.correct(real, trained)
+        self.verdict = self.verdict.corrected(real, trained)
 
     # Checkpoints
 
@@ -209,7 +211,7 @@ class ImbalancedClassifier(Scorer):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if KEY not in checkpoint:
             raise UsageError("This is not a checkpoint of an ImbalancedClassifier.")
-        require_format(checkpoint[KEY])
+        migrated(checkpoint)
         if not self._fitting:
             self._rebuild(checkpoint[KEY])
         elif self._prepared and checkpoint[KEY]["schema"]:
@@ -225,10 +227,18 @@ class ImbalancedClassifier(Scorer):
         )
         if own != saved:
             raise UsageError("The checkpoint is of another network, or of other members. Use the run's own settings.")
-        if self._fitting and self._prepared and self.verdict.settings() != checkpoint[KEY]["verdict"]:
+        stored, asked = checkpoint[KEY]["verdict"], self.verdict.state_dict()
+        differs = any(stored[name] != asked[name] for name in ("aim", "calibrate", "folds", "positive", "costs"))
+        if self._fitting and self._prepared and differs:
             raise UsageError(
                 "The checkpoint is tuned for another aim, class or costs. Use the run's own, or start anew."
             )
+        if self._fitting:
+            self.verdict = Verdict.from_state(stored)
+
+    def on_fit_end(self) -> None:
+        if self.verdict.shortfall:
+            warnings.warn(self.verdict.shortfall, stacklevel=2)
 
     def teardown(self, stage: str) -> None:
         self._hands_over = stage == "fit" and self.trainer.world_size > 1 and parent_process() is not None
@@ -257,11 +267,11 @@ class ImbalancedClassifier(Scorer):
             "format": FORMAT,
             "design": self.design.state_dict(),
             "schema": schema,
-            "verdict": self.verdict.settings(),
+            "verdict": self.verdict.state_dict(),
         }
 
     def _rebuild(self, blueprint: dict[str, Any]) -> None:
-        stored = Verdict.from_settings(blueprint["verdict"]).to(self.verdict.scale)
+        stored = Verdict.from_state(blueprint["verdict"])
         schema = blueprint["schema"] and Schema.from_state(blueprint["schema"])
         if (self.aim or self.costs) and stored.aim != self.verdict.aim:
             raise UsageError(
@@ -269,7 +279,7 @@ class ImbalancedClassifier(Scorer):
             )
         if self.costs and stored.costs is not None:  # they need no tuning
             names = schema.labels.names if schema and schema.labels else range(len(stored.costs))
-            stored.costs = cost_matrix(self.costs, names)
+            stored = replace(stored, costs=cost_matrix(self.costs, names))
         self.design, self.schema = Design.from_state(blueprint["design"], self.network), schema
         self.verdict, self.network = stored, self.design.network
         self.members = self.design.members if self.design.copied else None
@@ -280,13 +290,21 @@ class ImbalancedClassifier(Scorer):
         assert network is not None
         if self.verdict.aim.needs_threshold:
             require(prepared.val is not None, "--data.val_size", 0, f"above 0, to tune for {self.verdict.aim}")
+        if self.verdict.aim.promises_rate:
+            positive = prepared.schema.labels.positive
+            if (held := np.count_nonzero(prepared.val.truth().y == positive)) < FEWEST_ROWS:
+                raise UsageError(
+                    f"The aim {self.verdict.aim} is out of reach: {held} validation rows are of the class "
+                    f"{prepared.names[positive]!r}, and a threshold needs {FEWEST_ROWS}. Hold out more with "
+                    "--data.val_size, or name other rows with --data.val_path."
+                )
         if self.design and self.design.copied and earlier:  # a second `fit` goes on from the first
             coded_alike = earlier.codec.kind != "table" or earlier.codec == prepared.schema.codec
             if not coded_alike or earlier.labels != prepared.schema.labels or self.verdict.folds != prepared.folds:
                 raise UsageError(
                     "This model was trained on other columns, classes or folds. Make a new one for this data."
                 )
-            if prepared.validates_on(earlier.origin):
+            if prepared.validates_on(earlier):
                 raise UsageError(
                     "This model was trained on rows that would now validate it. Give the same data with "
                     f"seed={earlier.origin.seed}, or validation rows of their own."
@@ -295,10 +313,10 @@ class ImbalancedClassifier(Scorer):
             copied = not isinstance(network, Given) or self.members is not None or self.ensemble is not None
             self.design = Design.for_data(network, prepared, copied, self.recipe.averaging)
             self.net = self.design.build([member.seed for member in prepared.rounds[0]])
+            costs = None if self.costs is None else cost_matrix(self.costs, prepared.names)
             self.verdict = Verdict(
-                self.verdict.aim, self.verdict.calibrate, prepared.folds, prepared.schema.labels.positive
+                self.verdict.aim, self.verdict.calibrate, prepared.folds, prepared.schema.labels.positive, costs
             )
-            self.verdict.costs = None if self.costs is None else cost_matrix(self.costs, prepared.names)
         self.schema, self._counts = prepared.schema, None
 
     def _begin_epoch(self) -> None:
@@ -316,12 +334,14 @@ class ImbalancedClassifier(Scorer):
         loss = self.loss or specs.build(Loss, self.recipe.loss, "loss")
         self._criterion = Criterion(loss, Context(counts.clip(1), epoch, epochs, self.verdict.costs), self.device)
         if counts.shape[1] > 1:
-            self.correct(prepared.real_counts if prepared else self._counts[0], counts * self._criterion.tilt)
+            self._mix = prepared.mix if prepared else self._counts[0].clip(0.5) / self._counts[0].clip(0.5).sum()
+            self.correct(self._mix, counts * self._criterion.tilt)
 
     def _count_classes(self, rule: Rule) -> np.ndarray:
         """The class counts of a user's own loader. Finding them may load every row, so plain training does without."""
         if self.loss is None and self.costs is None and type(rule).class_mix is Rule.class_mix:
             return np.ones((1, 1))
         counts = np.bincount(labels_of(self.trainer.train_dataloader.dataset))  # type: ignore[union-attr]
-        self.verdict.costs = None if self.costs is None else cost_matrix(self.costs, range(len(counts)))
+        if self.costs is not None:
+            self.verdict = replace(self.verdict, costs=cost_matrix(self.costs, range(len(counts))))
         return counts[None].astype(float)

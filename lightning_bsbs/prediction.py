@@ -2,22 +2,20 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_bsbs import tables
-from lightning_bsbs.calibration import for_mix
 from lightning_bsbs.data.codecs import Coding
 from lightning_bsbs.data.samples import Arrays
 from lightning_bsbs.data.schema import Part
-from lightning_bsbs.decision import class_index
+from lightning_bsbs.decision import Mix, class_mix
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.metrics import Outcome
 from lightning_bsbs.module import ImbalancedClassifier
-
-Mix = float | dict[Any, float] | None
 
 
 def predict(
@@ -25,7 +23,7 @@ def predict(
     data: Any,
     *,
     id: str | None = None,
-    mix: Mix = None,
+    mix: Mix | None = None,
     transform: Any = None,
     **reading: Any,
 ) -> pd.DataFrame:
@@ -51,17 +49,16 @@ def predict(
     part, doubts = model.schema.to_predict(source, coding, id)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
-    frame = as_frame(model, part, model.assess(part, part.loader(part.scoring_batch(model.stacked), shard=False)), mix)
+    if mix is not None:
+        labels = model.schema.labels
+        part = replace(part, mix=class_mix(mix, model.verdict.prior, labels.names, labels.positive))
+    frame = as_frame(model, part, model.assess(part, part.loader(part.scoring_batch(model.stacked), shard=False)))
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
 
-def as_frame(model: ImbalancedClassifier, part: Part, outcome: Outcome, mix: Mix = None) -> pd.DataFrame:
+def as_frame(model: ImbalancedClassifier, part: Part, outcome: Outcome) -> pd.DataFrame:
     assert model.schema is not None and model.schema.labels is not None
     names, log_probs, predictions = model.schema.labels.names, outcome.log_probs, outcome.predictions
-    if mix is not None:
-        prior = model.verdict.get("prior")
-        log_probs = for_mix(log_probs, prior, _shares(mix, prior, names, outcome.positive))
-        predictions = model.verdict.decide(log_probs) if model.verdict.aim.follows_mix else predictions
     frame = pd.DataFrame(np.exp(log_probs), columns=[f"p_{name}" for name in names])
     frame.insert(0, "prediction", pd.Series(names).take(predictions).array)
     samples = part.samples
@@ -70,16 +67,3 @@ def as_frame(model: ImbalancedClassifier, part: Part, outcome: Outcome, mix: Mix
         require(carried.name not in frame, "--data.id", carried.name, "a name that the output does not have already")
         frame.insert(0, carried.name, carried.array)
     return frame
-
-
-def _shares(mix: float | dict[Any, float], prior: np.ndarray, names: list[Any], positive: int) -> np.ndarray:
-    """Classes that `mix` does not name share the rest as they did in training."""
-    given = {class_index(k, names, "--mix"): v for k, v in mix.items()} if isinstance(mix, dict) else {positive: mix}
-    total, whole = sum(given.values()), len(given) == len(names)
-    valid = all(share > 0 for share in given.values()) and (abs(total - 1) < 0.02 if whole else total < 1)
-    require(valid, "--mix", mix, "shares above 0 that, with those of any other classes, add up to 1")
-    shares = prior.copy()
-    shares[list(given)] = 0
-    shares *= 0 if whole else (1 - total) / shares.sum()
-    shares[list(given)] = list(given.values())
-    return shares

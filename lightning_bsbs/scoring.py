@@ -1,5 +1,6 @@
 """The half of the classifier that validates, tests and predicts."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ from lightning_bsbs.callback import log_agreed
 from lightning_bsbs.data.schema import Part, Schema
 from lightning_bsbs.design import Design
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.metrics import Outcome, score
+from lightning_bsbs.metrics import Outcome, Truth, score
 from lightning_bsbs.nets.base import evaluating
 from lightning_bsbs.nets.stack import StackedLinear
 from lightning_bsbs.nets.table import TableMembers
@@ -44,6 +45,7 @@ class Scorer(LightningModule):
         self.part: Part | None = None
         """Its rows, where they came from an `ImbalancedDataModule`."""
         self._tuned_at = -1
+        self._mix: np.ndarray | None = None
         self._scored: list[tuple[Tensor, Tensor | None]] = []
 
     @property
@@ -53,7 +55,7 @@ class Scorer(LightningModule):
 
     def forward(self, x: Tensor) -> Tensor:
         """The calibrated log probabilities of encoded rows. They serve as logits."""
-        return self.verdict(self._logits(x))
+        return self.verdict.log_probs(self._logits(x))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         require(dataloader_idx == 0, "The number of loaders to score", "more", "one")
@@ -69,41 +71,44 @@ class Scorer(LightningModule):
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The calibrated probabilities."""
         self.validation_step(batch, batch_idx)
-        return self.verdict(self._scored[-1][0]).exp()
+        return self.verdict.log_probs(self._scored[-1][0]).exp()
 
     def on_validation_epoch_end(self) -> None:
-        logits, y, groups = self._gather()
-        if not self.trainer.sanity_checking:
+        logits, truth = self._gather()
+        if self.trainer.sanity_checking:
+            return
+        if self.trainer.state.fn == "fit":
             self._tuned_at = self.global_step
-            self._log_scores("val", self.judge(logits, y, groups, self.part, refit=self.trainer.state.fn == "fit"))
+            self.verdict, outcome = self.tune(self.verdict, logits, truth, self.part)
+        else:
+            outcome = self.judge(self.verdict, logits, truth, self.part)
+        self._log_scores("val", outcome)
 
     def on_test_epoch_end(self) -> None:
-        self._log_scores("test", self.judge(*self._gather(), self.part))
+        self._log_scores("test", self.judge(self.verdict, *self._gather(), self.part))
 
     def on_predict_epoch_end(self) -> None:
         if self.part:
-            self.outcome = self.judge(*self._gather(), self.part)
+            self.outcome = self.judge(self.verdict, *self._gather(), self.part)
 
-    def judge(
-        self,
-        logits: Tensor,
-        y: np.ndarray,
-        groups: np.ndarray | None,
-        part: Part | None,
-        refit: bool = False,
-        verdict: Verdict | None = None,
-    ) -> Outcome:
+    def tune(self, verdict: Verdict, logits: Tensor, truth: Truth, part: Part | None) -> tuple[Verdict, Outcome]:
+        """The verdict fitted on validation rows, and its outcome on them."""
+        return verdict.fitted(_out_of_fold(verdict, logits, part), truth, self._mix)
+
+    def judge(self, verdict: Verdict, logits: Tensor, truth: Truth, part: Part | None) -> Outcome:
         """The outcome of the members' logits on a part. Rows that the decision rule is tuned on are cross-fitted."""
-        verdict = verdict or self.verdict
-        logits = logits.to(verdict.scale.device)
-        if not (refit or (part and part.tunes)):
-            return verdict.judge(verdict(logits.double() if logits.is_cpu else logits).cpu().numpy(), y, groups)
-        teams = verdict.teams(logits).cpu().numpy()
-        return verdict.validate(teams[part.layout[:, : teams.shape[1]] >= 0] if part else teams[0], y, groups, refit)
+        if part and part.mix is not None:
+            moved = verdict.at_mix(part.mix, verdict.log_probs(logits.double()).numpy())
+            if moved is not verdict and moved.shortfall:
+                warnings.warn(moved.shortfall, stacklevel=2)
+            verdict = moved
+        if part and part.tunes:
+            return verdict.validate(_out_of_fold(verdict, logits, part), truth)
+        return verdict.judge(verdict.log_probs(logits.double()).numpy(), truth)
 
-    def assess(self, part: Part, loader: Iterable[Any], refit: bool = False) -> Outcome:
+    def assess(self, part: Part, loader: Iterable[Any]) -> Outcome:
         """The outcome on a part, in this process alone and with no Trainer."""
-        return self.judge(self.infer(loader, len(part.layout)), *part.truth(), part, refit)
+        return self.judge(self.verdict, self.infer(loader, len(part.layout)), part.truth(), part)
 
     def infer(self, loader: Iterable[Any], folds: int = 1, net: nn.Module | None = None) -> Tensor:
         """Every member's logits for a loader's rows, `[members, rows, classes]`, on the CPU."""
@@ -165,8 +170,8 @@ class Scorer(LightningModule):
             outputs = net(x if repeats == 1 else x.repeat(repeats, *[1] * (x.ndim - 1)))
         return as_logits(outputs).unflatten(0, (self.stacked, -1))
 
-    def _gather(self) -> tuple[Tensor, np.ndarray, np.ndarray | None]:
-        """All processes' logits in the rows' order, with the rows' classes and groups."""
+    def _gather(self) -> tuple[Tensor, Truth]:
+        """All processes' logits in the rows' order, with what is known of the rows."""
         scored, self._scored, part = self._scored, [], self.part
         # Lightning pads the shards of a user's own loader with repeated rows.
         total = part.layout.shape[1] if part else len(self._loader.dataset) if self.trainer.world_size > 1 else None
@@ -175,12 +180,17 @@ class Scorer(LightningModule):
             interleave(logits.to(torch.promote_types(logits.dtype, torch.float32)).cpu().numpy(), total)
         )
         if part:
-            return logits, *part.truth(logits.shape[1])
+            return logits, part.truth(logits.shape[1])
         y = torch.cat([y.flatten() for _, y in scored if y is not None]).long().cpu().numpy()
-        return logits, interleave(y[None], total)[0], None
+        return logits, Truth.of(interleave(y[None], total)[0])
 
     def _log_scores(self, split: str, outcome: Outcome) -> None:
         self.outcome, classes = outcome, outcome.log_probs.shape[1]
         names = self.schema.labels.names if self.schema and self.schema.labels else range(classes)
         scores = score(outcome, names if classes <= MOST_CLASSES else ())
         log_agreed(self, {f"{split}/{name}": value for name, value in scores.items()})
+
+
+def _out_of_fold(verdict: Verdict, logits: Tensor, part: Part | None) -> np.ndarray:
+    teams = verdict.teams(logits).numpy()
+    return teams[part.layout[:, : teams.shape[1]] >= 0] if part else teams[0]

@@ -55,6 +55,14 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
     return labels.astype(np.int64) if whole and labels.shape == (len(dataset),) else None
 
 
+def inputs_in_memory(dataset: Any) -> np.ndarray | None:
+    """Each row's inputs, where the dataset holds them as one tensor."""
+    if isinstance(dataset, Subset):
+        inputs = inputs_in_memory(dataset.dataset)
+        return None if inputs is None else inputs[np.asarray(dataset.indices)]
+    return dataset.tensors[0].detach().cpu().float().numpy() if isinstance(dataset, TensorDataset) else None
+
+
 def labels_of(dataset: Any) -> np.ndarray:
     """Each row's class, loading every row if that is the only way."""
     labels = listed_labels(dataset)

@@ -1,120 +1,155 @@
 """From the members' logits to calibrated probabilities and predictions."""
 
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_bsbs.calibration import fit_calibration, log_softmax
 from lightning_bsbs.data.splits import deal
 from lightning_bsbs.decision import FOLDS, Aim
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.metrics import Outcome
+from lightning_bsbs.metrics import Outcome, Truth
 
 FLOOR = -1e4
 """The lowest log probability."""
+MOST_HELD = 400_000
+"""The held-out log probabilities that a checkpoint keeps."""
 
 
-class Verdict(nn.Module):
-    """Holds the calibration and the decision rule as buffers, so that every checkpoint is complete.
+def _zero() -> np.ndarray:
+    return np.zeros(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The calibration and the decision rule. Its arrays start as one neutral number, as the classes may be unknown.
 
     The members that hold out one fold are a team. A team's probabilities are averaged and then calibrated, as they
     are on its held-out rows. On new rows the teams' calibrated probabilities are averaged.
     """
 
-    offset: Tensor
+    aim: Aim
+    calibrate: bool = True
+    folds: int = 1
+    positive: int | None = None
+    costs: np.ndarray | None = None
+    offset: np.ndarray = field(default_factory=_zero)
     """For each member, what takes its logits from the class mix that it trains on to the real one."""
-    scale: Tensor
-    bias: Tensor
-    rule: Tensor
-    prior: Tensor
+    scale: float = 1.0
+    bias: np.ndarray = field(default_factory=_zero)
+    shift: np.ndarray = field(default_factory=_zero)
+    """What takes the calibrated log probabilities to another class mix than that of the fit."""
+    rule: np.ndarray = field(default_factory=_zero)
+    prior: np.ndarray | None = None
     """The class mix that the probabilities refer to."""
+    held: Outcome | None = None
+    """The validation rows that it was tuned on, or a weighted sample of them."""
 
-    def __init__(self, aim: Aim, calibrate: bool, folds: int = 1, positive: int | None = None) -> None:
-        super().__init__()
-        self.aim, self.calibrate, self.folds, self.positive = aim, calibrate, folds, positive
-        self.costs: np.ndarray | None = None
-        self.training_mix: np.ndarray | None = None
-        # The classes may be unknown until the first validation, so each buffer starts as a neutral single number.
-        for name, neutral in (("offset", 0.0), ("scale", 1.0), ("bias", 0.0), ("rule", 0.0), ("prior", 1.0)):
-            self.register_buffer(name, torch.tensor([neutral]))
-        self.register_load_state_dict_pre_hook(_take_shapes)
-
-    def settings(self) -> dict[str, Any]:
-        costs = None if self.costs is None else self.costs.tolist()
-        return {
-            "aim": str(self.aim),
-            "calibrate": self.calibrate,
-            "folds": self.folds,
-            "positive": self.positive,
-            "costs": costs,
-        }
-
-    @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "Verdict":
-        verdict = cls(Aim.parse(settings["aim"]), settings["calibrate"], settings["folds"], settings["positive"])
-        verdict.costs = None if settings["costs"] is None else np.array(settings["costs"])
-        return verdict
-
-    def correct(self, real: np.ndarray, trained: np.ndarray) -> None:
-        """Set the real class counts, and the `[members, classes]` counts that training is fitted to."""
-        mix = self.training_mix = real.clip(0.5) / real.clip(0.5).sum()
-        if self.calibrate:
-            shares = trained / trained.sum(1, keepdims=True)
-            self._set(offset=np.log(mix / np.where(shares > 0, shares, mix))[:, None])
-        if len(self.prior) == 1:  # until a validation says more, which a run without one never does
-            self._set(prior=mix, rule=-np.log(mix) * (self.aim.name == "balanced_accuracy"))
+    def corrected(self, real: np.ndarray, trained: np.ndarray) -> Self:
+        """For the `real` class mix, where training is fitted to these `[members, classes]` counts."""
+        shares = trained / trained.sum(1, keepdims=True)
+        offset = np.log(real / np.where(shares > 0, shares, real))[:, None] if self.calibrate else self.offset
+        if self.prior is not None:
+            return replace(self, offset=offset)
+        # Until a validation says more, which a run without one never does.
+        return replace(self, offset=offset, prior=real, rule=-np.log(real) * (self.aim.name == "balanced_accuracy"))
 
     def teams(self, logits: Tensor) -> Tensor:
         """`[members, rows, classes]` logits to each team's log probabilities, `[folds, rows, classes]`."""
-        log_probs = (logits.to(torch.promote_types(logits.dtype, torch.float32)) + self.offset).log_softmax(-1)
-        return _log_mean(log_probs.unflatten(0, (-1, self.folds)))
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return _log_mean((logits + logits.new_tensor(self.offset)).log_softmax(-1).unflatten(0, (-1, self.folds)))
 
-    def forward(self, logits: Tensor) -> Tensor:
+    def log_probs(self, logits: Tensor) -> Tensor:
         """The calibrated log probabilities of new rows."""
-        return _log_mean((self.teams(logits) * self.scale + self.bias).log_softmax(-1))
+        teams = self.teams(logits)
+        mean = _log_mean((teams * self.scale + teams.new_tensor(self.bias)).log_softmax(-1))
+        return (mean + mean.new_tensor(self.shift)).log_softmax(-1)
 
-    def validate(self, teams: np.ndarray, y: np.ndarray, groups: np.ndarray | None, refit: bool) -> Outcome:
-        """Judge validation rows from their teams' log probabilities. With `refit`, first calibrate and tune on them."""
-        teams, positive = _finite(teams), self._positive(y, teams.shape[1])
-        if refit and self.calibrate:
-            counts = np.bincount(y, minlength=teams.shape[1]).clip(0.5)
-            mix = counts / counts.sum()
-            scale, bias = fit_calibration(teams, y, mix if self.training_mix is None else self.training_mix)
-            self._set(scale=[scale], bias=bias, prior=mix)
-        log_probs = log_softmax(teams * self.get("scale") + self.get("bias"))
-        if refit:
-            self._set(rule=self.aim.tune(log_probs, y, positive))
-        predictions = self.aim.cross_fit(log_probs, y, positive, self.costs, deal(y, groups, FOLDS, seed=0))
-        return Outcome(log_probs, predictions, y, positive, groups)
+    def fitted(self, teams: np.ndarray, truth: Truth, real: np.ndarray | None) -> tuple[Self, Outcome]:
+        """Calibrated and tuned on validation rows, from their teams' log probabilities, and its outcome on them."""
+        teams, classes = _finite(teams), teams.shape[1]
+        verdict = replace(self, positive=self._positive(truth.y, classes), shift=_zero())
+        if self.calibrate:
+            mix = truth.prior(classes)
+            scale, bias = fit_calibration(teams, truth, mix if real is None else real)
+            verdict = replace(verdict, scale=scale, bias=bias, prior=mix)
+        return verdict._tuned(outcome := verdict.validate(teams, truth)), outcome
 
-    def judge(self, log_probs: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> Outcome:
+    def validate(self, teams: np.ndarray, truth: Truth) -> Outcome:
+        """Judge the validation rows that it was tuned on, each under a rule that was tuned without it."""
+        return self._cross_fitted(log_softmax(_finite(teams) * self.scale + self.bias + self.shift), truth)
+
+    def judge(self, log_probs: np.ndarray, truth: Truth) -> Outcome:
         """Judge new rows from their calibrated log probabilities."""
-        log_probs = log_softmax(_finite(log_probs))
-        positive = self._positive(y, log_probs.shape[1])
-        return Outcome(log_probs, self.decide(log_probs), y, positive, groups)
+        log_probs, positive = log_softmax(_finite(log_probs)), self._positive(truth.y, log_probs.shape[1])
+        rule = np.broadcast_to(self.rule, log_probs.shape[1:])
+        return Outcome(log_probs, self.aim.decide(log_probs, rule, positive, self.costs), truth, positive, self.costs)
 
-    def decide(self, log_probs: np.ndarray) -> np.ndarray:
-        rule = np.broadcast_to(self.get("rule"), log_probs.shape[1:])
-        positive = int(self.get("prior").argmin()) if self.positive is None else self.positive
-        return self.aim.decide(log_probs, rule, positive, self.costs)
+    def at_mix(self, mix: np.ndarray, new: np.ndarray) -> Self:
+        """Moved to another class mix, and tuned for it.
 
-    def get(self, name: str) -> np.ndarray:
-        return self.get_buffer(name).cpu().double().numpy()
+        Without validation rows, it is tuned on classes that are drawn from the `new` rows' own log probabilities.
+        """
+        assert self.prior is not None
+        if np.allclose(mix, self.prior):
+            return self
+        shift = np.log(mix / self.prior)
+        if self.held is None:
+            log_probs = np.resize(new + shift, (max(1000, MOST_HELD // len(mix)), len(mix)))
+            truth = Truth.of((log_probs + np.random.default_rng(0).gumbel(size=log_probs.shape)).argmax(1))
+        else:
+            log_probs, truth = self.held.log_probs + shift, self.held.truth
+        moved = replace(self, shift=self.shift + shift, prior=mix)
+        return moved._tuned(moved._cross_fitted(log_softmax(log_probs), truth.at_mix(mix)))
 
-    def _set(self, **values: Any) -> None:
-        for name, value in values.items():
-            with torch.inference_mode(False):
-                setattr(self, name, torch.tensor(np.asarray(value)).to(self.scale))
+    @property
+    def shortfall(self) -> str | None:
+        return self.held and self.aim.shortfall(self.held)
+
+    def state_dict(self) -> dict[str, Any]:
+        held = self.held and [self.held.log_probs.astype(np.float32), self.held.predictions, *self.held.truth[:2]]
+        state = vars(self) | {"aim": str(self.aim), "held": held and list(map(torch.tensor, held))}
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in state.items()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        values = {name: value for name, value in state.items() if name not in ("aim", "held")}
+        arrays = {name: np.array(value) for name, value in values.items() if isinstance(value, list)}
+        verdict = cls(Aim.parse(state["aim"]), **values | arrays)
+        if not state["held"]:
+            return verdict
+        log_probs, predictions, y, weights = (part.cpu().numpy() for part in state["held"])
+        held = Outcome(log_probs.astype(float), predictions, Truth(y, weights), state["positive"], verdict.costs)
+        return replace(verdict, held=held)
+
+    def _cross_fitted(self, log_probs: np.ndarray, truth: Truth) -> Outcome:
+        positive, folds = self._positive(truth.y, log_probs.shape[1]), deal(truth.y, truth.groups, FOLDS, seed=0)
+        predictions = self.aim.cross_fit(log_probs, truth, positive, self.costs, folds)
+        return Outcome(log_probs, predictions, truth, positive, self.costs)
+
+    def _tuned(self, held: Outcome) -> Self:
+        return replace(self, rule=self.aim.tune(held.log_probs, held.truth, held.positive), held=_thinned(held))
 
     def _positive(self, y: np.ndarray, classes: int) -> int:
         if y.max() >= classes or y.min() < 0:
             raise UsageError(f"The labels run from {y.min()} to {y.max()}, but the network has {classes} outputs.")
-        if self.positive is None:
-            counts = np.bincount(y, minlength=classes)
-            self.positive = int(classes - 1 - counts[::-1].argmin())
-        return self.positive
+        rarest = classes - 1 - np.bincount(y, minlength=classes)[::-1].argmin()
+        return int(rarest) if self.positive is None else self.positive
+
+
+def _thinned(held: Outcome) -> Outcome | None:
+    """So few rows of each large class that a checkpoint stays small, or None where even one each is too many."""
+    classes = held.log_probs.shape[1]
+    if held.log_probs.size <= MOST_HELD:
+        return held
+    if classes > MOST_HELD**0.5:
+        return None
+    chance = MOST_HELD / classes**2 / np.bincount(held.y)[held.y]
+    thin = held.take(np.random.default_rng(0).random(len(chance)) < chance)
+    return replace(thin, truth=thin.truth.at_mix(held.truth.mix(classes)))
 
 
 def _log_mean(log_probs: Tensor) -> Tensor:
@@ -125,9 +160,3 @@ def _finite(log_probs: np.ndarray) -> np.ndarray:
     if np.isnan(log_probs).any():
         raise UsageError("The network's outputs are NaN: training diverged, or an input is not finite. Try a lower lr.")
     return log_probs.astype(np.float64).clip(FLOOR)
-
-
-def _take_shapes(verdict: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    for name, buffer in verdict.named_buffers():
-        if prefix + name in state:
-            setattr(verdict, name, buffer.new_empty(state[prefix + name].shape))

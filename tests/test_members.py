@@ -42,9 +42,9 @@ def test_each_member_equals_the_same_network_trained_alone(net, selection):
     x, y = torch.from_numpy(x).double(), torch.from_numpy(y)
     together = model.infer([x])
     for member, rows in enumerate(data.prepared.training):
-        alone = Alone(model.network.members(Task([4], 2), [7 + member]))
+        alone = Alone(model.network.members(Task([4], 2), [7000 + member]))
         dataset = TensorDataset(x[rows], y[rows])
-        loader = DataLoader(dataset, 16, sampler=BSBSSampler(dataset, seed=7 + member))
+        loader = DataLoader(dataset, 16, sampler=BSBSSampler(dataset, seed=7000 + member))
         trainer(BSBSCallback(**selection), **options).fit(alone, loader)
         torch.testing.assert_close(together[member], alone.net(x), rtol=1e-8, atol=1e-9)
 
@@ -71,7 +71,7 @@ def test_a_members_noise_does_not_depend_on_the_others():
         trainer(BSBSCallback(k=0.2, noise=0.5), max_epochs=3, precision="64-true").fit(model, data)
         return model.infer([torch.ones(1, 4)])
 
-    torch.testing.assert_close(logits(3, seed=4)[2], logits(1, seed=6)[0], rtol=1e-8, atol=1e-9)
+    torch.testing.assert_close(logits(3, seed=4)[0], logits(1, seed=4)[0], rtol=1e-8, atol=1e-9)
 
 
 def test_the_members_probabilities_are_averaged():

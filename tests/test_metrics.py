@@ -9,46 +9,46 @@ from sklearn import metrics
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, predict
-from lightning_bsbs.metrics import Outcome, score
+from lightning_bsbs.metrics import Outcome, Truth, score
 from tests.kit import skewed, small_net, trainer
 
 
-def expected(p, predictions, y, positive=1):
-    classes = list(range(p.shape[1]))
-    ranked = [positive] if len(classes) == 2 else np.unique(y)
+def expected(p, predictions, y, positive=1, weights=None):
+    classes, present, w = list(range(p.shape[1])), np.unique(y), {"sample_weight": weights}
+    ranked = [positive] if len(classes) == 2 else present
     scores = {
-        "f1_macro": metrics.f1_score(y, predictions, average="macro"),
-        "balanced_accuracy": metrics.balanced_accuracy_score(y, predictions),
-        "accuracy": metrics.accuracy_score(y, predictions),
-        "g_mean": gmean(metrics.recall_score(y, predictions, labels=np.unique(y), average=None)),
-        "roc_auc": np.mean([metrics.roc_auc_score(y == c, p[:, c]) for c in ranked]),
-        "average_precision": np.mean([metrics.average_precision_score(y == c, p[:, c]) for c in ranked]),
-        "brier": metrics.brier_score_loss(y, p, labels=classes, scale_by_half=True),
-        "loss": metrics.log_loss(y, p, labels=classes),
+        "f1_macro": metrics.f1_score(y, predictions, labels=present, average="macro", **w),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, predictions, **w),
+        "accuracy": metrics.accuracy_score(y, predictions, **w),
+        "g_mean": gmean(metrics.recall_score(y, predictions, labels=present, average=None, **w)),
+        "roc_auc": np.mean([metrics.roc_auc_score(y == c, p[:, c], **w) for c in ranked]),
+        "average_precision": np.mean([metrics.average_precision_score(y == c, p[:, c], **w) for c in ranked]),
+        "brier": metrics.brier_score_loss(y, p, labels=classes, scale_by_half=True, **w),
+        "loss": metrics.log_loss(y, p, labels=classes, **w),
     }
-    scores |= {f"specificity/{c}": metrics.recall_score(y != c, predictions != c) for c in classes}
-    per_class = {"precision": metrics.precision_score, "recall": metrics.recall_score}
-    for name, metric in per_class.items():
-        scores |= {f"{name}/{c}": value for c, value in enumerate(metric(y, predictions, labels=classes, average=None))}
+    scores |= {f"specificity/{c}": metrics.recall_score(y != c, predictions != c, **w) for c in classes}
+    for name, metric in {"precision": metrics.precision_score, "recall": metrics.recall_score}.items():
+        scores |= {f"{name}/{c}": metric(y == c, predictions == c, **w) for c in present}
     return scores
 
 
 @pytest.mark.filterwarnings("ignore")
 @given(st.integers(2, 5), st.integers(0, 1), st.integers(0, 999))
-def test_metrics_equal_scikit_learns_with_ties_and_absent_classes(classes, positive, seed):
+def test_metrics_equal_scikit_learns_with_weights_ties_and_absent_classes(classes, positive, seed):
     rng = np.random.default_rng(seed)
     y = np.append([0, 1], rng.integers(max(2, classes - seed % 2), size=40))
     log_probs = log_softmax(rng.normal(size=(15, classes)), axis=1)[rng.integers(15, size=42)]
     predictions = rng.integers(classes, size=42)
-    scores = score(Outcome(log_probs, predictions, y, positive), range(classes))
-    assert scores == pytest.approx(expected(np.exp(log_probs), predictions, y, positive), abs=1e-6)
+    weights = rng.exponential(size=42)
+    scores = score(Outcome(log_probs, predictions, Truth(y, weights), positive), range(classes))
+    assert scores == pytest.approx(expected(np.exp(log_probs), predictions, y, positive, weights), abs=1e-6)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_saturated_probabilities_still_rank(classes):
     logits = np.zeros((4, classes))
     logits[:, 1] = [100, 200, 300, 400]
-    scores = score(Outcome(log_softmax(logits, axis=1), np.ones(4, int), np.array([0, 0, 1, 1]), 1))
+    scores = score(Outcome(log_softmax(logits, axis=1), np.ones(4, int), Truth.of(np.array([0, 0, 1, 1])), 1))
     assert scores["roc_auc"] == scores["average_precision"] == 1
 
 

@@ -57,6 +57,7 @@ def test_two_processes_give_the_model_and_metrics_of_one_with_twice_the_batch(jo
 
 def test_lightnings_padding_of_a_users_loader_stays_out_of_the_metrics(job):
     assert job[0][0]["plain loaders"] == pytest.approx(script.plain_loaders(), abs=1e-6)
+    assert job[0][0]["one test row"] == pytest.approx(script.one_test_row(), abs=1e-6)
 
 
 def test_two_processes_resume_bit_for_bit_from_every_step(job):

@@ -21,7 +21,7 @@ SET_UPS = {
     "boosting": ({"ensemble": RUSBoost(rounds=2), "loss": "LDAM"}, {}, {"rule": "InfoBatch"}),
     "bagging": ({"ensemble": "EasyEnsemble"}, {}, {"rule": "ClassBalanced"}),
     "submodular": ({}, {}, {"rule": "Submodular"}),
-    "one validation row": ({}, {"val": (np.ones((1, 4)), [1])}, {"k": 0}),
+    "weights": ({}, {"weights": 1 + np.arange(103) % 3}, {"k": 0}),
 }
 
 
@@ -42,6 +42,12 @@ def own_loader(*callbacks, ckpt_path=None, **processes):
     fitter = trainer(BSBSCallback(k=0.2), watch, *callbacks, max_epochs=2, **processes)
     fitter.fit(Indexed(), DataLoader(rows, 4, sampler=BSBSSampler(rows)), ckpt_path=ckpt_path)
     return {epoch: watch.rows(epoch) for epoch in watch.epochs}
+
+
+def one_test_row(**processes):
+    """A process is left without a row."""
+    data = ImbalancedDataModule.from_arrays(*skewed(), test=(np.ones((1, 4)), [1]), seed=0)
+    return trainer(**processes).test(ImbalancedClassifier(small_net()), data, verbose=False)[0]
 
 
 def plain_loaders(**processes):
@@ -68,6 +74,7 @@ if __name__ == "__main__":
     seen = {
         "own loader": own_loader(every_step("two"), **TWO),
         "from one": own_loader(ckpt_path="one/step=9.ckpt", **TWO),
+        "one test row": one_test_row(**TWO),
         "plain loaders": plain_loaders(**TWO),
         **{name: set_up(name, 8, **TWO) for name in SET_UPS},
     }

@@ -16,18 +16,22 @@ from lightning_bsbs.module import ImbalancedClassifier
 def compare_command(args: list[str]) -> int:
     parser = Parser(prog="bsbs compare", description="Find out which remedy works on this data.")
     parser.add_argument("-c", "--config", action="config", help="A YAML file of these options, or a preset's name.")
-    parser.add_class_arguments(ImbalancedDataModule, "data", skip={"seed", "verbose", "test_size"})
+    parser.add_class_arguments(ImbalancedDataModule, "data", skip={"seed", "verbose", "test_size", "mix"})
     parser.add_class_arguments(ImbalancedClassifier, "model")
     parser.add_function_arguments(compare, skip={"data", "model"})
     parser.add_argument("--seed_everything", type=int, help="The same as --seeds with one seed.")
+    parser.add_argument("--mix", type=float | dict[Any, float] | None, help="As for `bsbs fit`.")
     config = parser.parse_args(args)
     options = {name: config[name] for name in signature(compare).parameters}
     options |= {"data": _given(config.data, ImbalancedDataModule), "model": _given(config.model, ImbalancedClassifier)}
     if config.seed_everything is not None:
         options["seeds"] = [config.seed_everything]
-    compare(**options)
+    if config.mix is not None:
+        options["data"]["mix"] = config.mix
+    ranking = compare(**options)
     folder = Path(config.output)
-    print(f"\nThe report is {folder / 'report.html'}. To train the top set-up:")
+    advice = "To train the winner at full strength" if ranking.clear.any() else "Run plain `bsbs fit`, as this does"
+    print(f"\nThe report is {folder / 'report.html'}. {advice}:")
     print(f"  bsbs fit --config {shlex.quote(str(folder / 'winner.yaml'))}")
     return 0
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -48,8 +49,9 @@ class CLI(LightningCLI):
         parser.add_argument(
             "--mix",
             type=float | dict[Any, float] | None,
-            help="predict: the share of the class of interest that you expect in use, or {label: share}.",
+            help="The share of the class of interest that you expect in use, or {label: share}.",
         )
+        parser.link_arguments("mix", "data.mix")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         args = [part for arg in args for part in (arg.split("=", 1) if arg.startswith("--ckpt_path=") else [arg])]
@@ -91,7 +93,7 @@ class CLI(LightningCLI):
         if self.subcommand == "predict":
             self.save_config_callback = None
             kwargs["logger"] = False
-            callbacks.append(Predictions(Path(config.output), config.mix))
+            callbacks.append(Predictions(Path(config.output)))
         else:
             root = str(options.default_root_dir or Path.cwd())
             if options.logger in (None, True):
@@ -102,6 +104,8 @@ class CLI(LightningCLI):
                 loggers = options.logger if isinstance(options.logger, list) else [options.logger]
                 kwargs["logger"] = loggers if has_fresh_folder(loggers[0]) else [RunLogger(root), *loggers]
             callbacks += self._fit_callbacks(config, callbacks, kwargs) if self.subcommand == "fit" else [Results()]
+        if options.accelerator == "auto" and not torch.cuda.is_available() and torch.backends.mps.is_available():
+            kwargs["accelerator"] = "cpu"  # MPS is reported to give wrong numbers, so it has to be asked for
         plugins = options.plugins if isinstance(options.plugins, list) else [options.plugins] if options.plugins else []
         if not any(hasattr(plugin, "save_checkpoint") for plugin in plugins):
             kwargs["plugins"] = [*plugins, SafeCheckpointIO()]

@@ -16,7 +16,7 @@ from lightning_bsbs.atomic import replacing
 from lightning_bsbs.checkpoint import read_checkpoint
 from lightning_bsbs.cli.run_folder import Keeper
 from lightning_bsbs.metrics import Outcome, score
-from lightning_bsbs.prediction import Mix, as_frame
+from lightning_bsbs.prediction import as_frame
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.report.summary import summary_table
 
@@ -71,6 +71,8 @@ class Results(Callback):
             print("The model was trained on most of these rows, so these scores say little about new ones.")
         rule = "raw argmax" if model.verdict.aim.name == "argmax" else f"decisions for {model.verdict.aim}"
         Console(highlight=False).print(summary_table(f"{len(outcome.y):,} {rows}, {rule}", outcome, names))
+        if model.verdict.shortfall:
+            print(model.verdict.shortfall)
 
     def write_metrics(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -99,6 +101,7 @@ class FitResults(Results):
         self.epoch = trainer.current_epoch
         if self.best:
             checkpoint = read_checkpoint(self.best)
+            pl_module.on_load_checkpoint(checkpoint)
             pl_module.load_state_dict(checkpoint["state_dict"])
             self.epoch = checkpoint["epoch"] + 1
         for split, part in (("val", data.prepared.val), ("test", data.prepared.test)):
@@ -141,15 +144,17 @@ class FitResults(Results):
 class Predictions(Callback):
     """Writes one whole file, in the input's order, from the first process."""
 
-    def __init__(self, output: Path, mix: Mix) -> None:
-        self.output, self.mix = output, mix
+    def __init__(self, output: Path) -> None:
+        self.output = output
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
             _close_progress_bar(trainer, pl_module)
-            frame = as_frame(pl_module, pl_module.part, pl_module.outcome, self.mix)
+            frame = as_frame(pl_module, pl_module.part, pl_module.outcome)
             tables.write_csv(frame, self.output)
             print(f"Wrote {len(frame):,} predictions to {self.output}")
+            if pl_module.verdict.shortfall and pl_module.part.mix is None:
+                print(pl_module.verdict.shortfall)
 
 
 def _pixels(path: Path) -> Any:

@@ -19,12 +19,12 @@ from lightning_bsbs.compare.grid import Remedy
 from lightning_bsbs.data.datamodule import ImbalancedDataModule
 from lightning_bsbs.defaults import length_callbacks
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.metrics import score
+from lightning_bsbs.metrics import areas, rates, score
 from lightning_bsbs.quiet import quiet_trainer
 from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
 
-FORMAT = 1
+FORMAT = 2
 Record = dict[str, Any]
 
 
@@ -135,6 +135,7 @@ def _result(entry: Entry, names: list[Any]) -> Record:
         "error": "",
         "epochs": entry.epochs,
         "scores": {f"test/{name}": value for name, value in score(outcome, names).items()},
+        "by_class": {name: values.tolist() for name, values in (rates(outcome) | areas(outcome)).items()},
         "curve": entry.curve,
         "positive": names[outcome.positive],
         **{name: np.round(curve(outcome, outcome.positive), 5).tolist() for name, curve in curves.items()},

@@ -1,6 +1,5 @@
 """Several set-ups that differ only in selection, trained as one stack."""
 
-from copy import deepcopy
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -43,17 +42,17 @@ class Contest(ImbalancedClassifier):
         self.improvements = 0
 
     def correct(self, real: np.ndarray, trained: np.ndarray) -> None:
-        self.entries = self.entries or [Entry(deepcopy(self.verdict)) for _ in range(self.copies)]
+        self.entries = self.entries or [Entry(self.verdict) for _ in range(self.copies)]
         for entry, own in zip(self.entries, np.split(trained, self.copies), strict=True):
-            entry.verdict.correct(real, own)
+            entry.verdict = entry.verdict.corrected(real, own)
 
     def on_validation_epoch_end(self) -> None:
-        logits, y, groups = self._gather()
+        logits, truth = self._gather()
         improved = []
         for index, (entry, own) in enumerate(zip(self.entries, logits.chunk(self.copies), strict=True)):
             if entry.error or (self.stops and entry.waited >= self.recipe.patience):
                 continue
-            if outcome := self._judge(entry, own, y, groups, self.part, refit=True):
+            if outcome := self._judge(entry, own, truth, self.part, refit=True):
                 loss = self._record(entry, "val", outcome)[MONITOR]
                 entry.best_loss, entry.waited = (
                     (loss, 0) if loss < entry.best_loss else (entry.best_loss, entry.waited + 1)
@@ -77,20 +76,23 @@ class Contest(ImbalancedClassifier):
             for index in which:
                 entry = self.entries[index]
                 entry.outcome, entry.epochs = (
-                    self._judge(entry, logits[index], *part.truth(), part),
+                    self._judge(entry, logits[index], part.truth(), part),
                     self.current_epoch + 1,
                 )
 
     def _judge(self, entry: Entry, logits: Tensor, *rows: Any, refit: bool = False) -> Outcome | None:
         """One set-up that diverges does not end the others."""
         try:
-            return self.judge(logits, *rows, refit=refit, verdict=entry.verdict)  # type: ignore[misc]
+            if not refit:
+                return self.judge(entry.verdict, logits, *rows)
+            entry.verdict, outcome = self.tune(entry.verdict, logits, *rows)
+            return outcome
         except ValueError as error:
             entry.error = error
             return None
 
     def _record(self, entry: Entry, split: str, outcome: Outcome) -> dict[str, float]:
         scores = score(outcome)
-        kept = {f"{split}/{name}": scores[name] for name in (*HEADLINE, "loss") if name in scores}
+        kept = {f"{split}/{name}": scores[name] for name in (*HEADLINE, "loss", "cost") if name in scores}
         entry.curve.append({"epoch": self.current_epoch + 1, "step": self.global_step, **kept})
         return kept

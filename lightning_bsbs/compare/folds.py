@@ -4,17 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from lightning_bsbs import tables
 from lightning_bsbs.data import splits
 from lightning_bsbs.data.samples import Samples
-from lightning_bsbs.data.schema import labels_in
 from lightning_bsbs.errors import require
 
 
-def outer_folds(samples: Samples, count: int, gap: Any, seed: int) -> list[np.ndarray]:
+def outer_folds(samples: Samples, y: np.ndarray, count: int, gap: Any, seed: int) -> list[np.ndarray]:
     """For each fold, whether each row trains, tests or is unused. With times, each fold tests on a later block."""
-    values = labels_in(samples)
-    y = tables.Labels.fit(values).encode(values)
     rows = np.flatnonzero(y >= 0)
     folds = []
     for fold in range(count):

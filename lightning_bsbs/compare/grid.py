@@ -1,13 +1,13 @@
 """The remedies to compare: the default ones, or those of a config's grid."""
 
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from itertools import product
 from typing import Any
 
 from lightning_bsbs import resampling
 from lightning_bsbs.callback import BSBSCallback
-from lightning_bsbs.ensembles import Bagging
+from lightning_bsbs.ensembles import Bagging, Boosting
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.module import ImbalancedClassifier
 from lightning_bsbs.selection import BSBS, Noise, Shuffle
@@ -31,6 +31,8 @@ class Remedy:
     bsbs: Options
     ratios: list[float] = field(default_factory=list)
     """Of a chain of two, for the heat map."""
+    against: str = BASELINE
+    """What it has to beat: plain training with as many networks."""
 
 
 def default_grid(lazy: bool, rows: int) -> list[Options]:
@@ -70,6 +72,21 @@ def remedies_of(grid: Options | list[Options], data: Options, model: Options) ->
                 found.append(remedy)
             require(len(found) <= MOST_REMEDIES, "The grid's size", "larger", f"at most {MOST_REMEDIES:,} set-ups")
     return found
+
+
+def with_equals(remedies: list[Remedy]) -> list[Remedy]:
+    """The remedies, and plain training with as many networks as each ensemble has. Averaging alone is no remedy."""
+    plain, found = remedies[0], {}
+    for remedy in remedies:
+        ensemble = ImbalancedClassifier(ensemble=remedy.model["ensemble"]).ensemble
+        size = remedy.model.get("members") or (ensemble.size if isinstance(ensemble, Bagging) else 1)
+        networks = size * (ensemble.rounds if isinstance(ensemble, Boosting) else 1)
+        if ensemble and networks != plain.model.get("members", 1):
+            name = f"plain, {networks} members"
+            found[name] = replace(plain, name=name, model=plain.model | {"members": networks}, against=name)
+            remedy = replace(remedy, against=name)
+        found[remedy.name] = remedy
+    return list(found.values())
 
 
 def _choices(axes: Options) -> Iterator[Options]:

@@ -4,31 +4,44 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import yaml
 
 from lightning_bsbs import tables
 from lightning_bsbs.atomic import replacing
 from lightning_bsbs.compare.cells import Record
-from lightning_bsbs.compare.grid import BASELINE, Remedy
+from lightning_bsbs.compare.grid import UNTOUCHED, Options, Remedy
 from lightning_bsbs.compare.ranking import rank
+from lightning_bsbs.ensembles import Bagging
+from lightning_bsbs.metrics import over_classes
+from lightning_bsbs.module import ImbalancedClassifier
 from lightning_bsbs.selection import Noise
 
 COLUMNS = ["remedy", "fold", "seed", "epochs", "seconds", "preparing_seconds", "error"]
+FULL_BAG = 20
+"""As many members as the default fit has at most."""
 
 
 def write_outputs(
-    folder: Path, title: str, remedies: Sequence[Remedy], records: Sequence[Record], metric: str, max_epochs: int | None
+    folder: Path,
+    title: str,
+    remedies: Sequence[Remedy],
+    records: Sequence[Record],
+    metric: str,
+    max_epochs: int | None,
+    quick: Options,
 ) -> pd.DataFrame:
-    """Returns the ranking."""
+    """Returns the ranking. `quick` has the model's options that only served to make the comparison quick."""
     from lightning_bsbs.compare.page import render
 
     order = {remedy.name: index for index, remedy in enumerate(remedies)}
     records = sorted(records, key=lambda record: (order[record["remedy"]], record["fold"], record["seed"]))
-    scores = pd.DataFrame([record.get("scores", {}) for record in records])
+    scores = pd.DataFrame([_scores(record, records) for record in records])
     facts = pd.DataFrame(records).reindex(columns=COLUMNS)
     results = pd.concat([facts[COLUMNS[:3]], scores, facts[COLUMNS[3:]]], axis=1)
     tables.write_csv(results, folder / "results.csv")
@@ -37,13 +50,37 @@ def write_outputs(
     ]
     if points:
         tables.write_csv(pd.DataFrame(points), folder / "curves.csv")
-    ranking = rank(results, metric)
+    ranking = rank(results, metric, {remedy.name: remedy.against for remedy in remedies})
     with replacing(folder / "report.html") as draft:
         draft.write_text(render(title, remedies, records, results, ranking, metric), encoding="utf-8")
-    for file, name in zip(("baseline.yaml", "winner.yaml"), (BASELINE, *ranking.index[:1]), strict=False):
-        _write_config(folder / file, remedies[order[name]], max_epochs)
+    plain = remedies[0]
+    winner = next((remedies[order[name]] for name in ranking.index[ranking.clear.astype(bool)]), None)
+    by_default = {name: value for name, value in plain.model.items() if name not in UNTOUCHED}
+    winner = winner or replace(plain, name="plain `bsbs fit`, since nothing clearly wins", model=by_default, bsbs={})
+    for file, remedy in (("baseline.yaml", plain), ("winner.yaml", winner)):
+        _write_config(folder / file, _at_full_strength(remedy, quick), max_epochs)
     _write_tensorboard(folder / "tensorboard", records, list(ranking.index))
     return ranking
+
+
+def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
+    """In the means over classes, one that the fold lacks has the remedy's mean score from the folds that have it."""
+    if not np.isnan(record.get("by_class", {}).get("recall", 0)).any():
+        return record.get("scores", {})
+    folds = [one["by_class"] for one in records if one["remedy"] == record["remedy"] and "by_class" in one]
+    filled = {
+        name: pd.Series(own).fillna(pd.DataFrame([fold[name] for fold in folds]).mean()).to_numpy()
+        for name, own in record["by_class"].items()
+    }
+    return record["scores"] | {f"test/{name}": value for name, value in over_classes(filled).items()}
+
+
+def _at_full_strength(remedy: Remedy, quick: Options) -> Remedy:
+    model = {name: value for name, value in remedy.model.items() if name not in quick or value != quick[name]}
+    bag = ImbalancedClassifier(ensemble=model.get("ensemble")).ensemble
+    if "members" in quick and isinstance(bag, Bagging):
+        model["members"] = model.get("members") or max(bag.size, FULL_BAG)
+    return replace(remedy, model=model | ({"effort": quick["effort"]} if quick.get("effort") else {}))
 
 
 def _write_config(file: Path, remedy: Remedy, max_epochs: int | None) -> None:
@@ -56,6 +93,7 @@ def _write_config(file: Path, remedy: Remedy, max_epochs: int | None) -> None:
         if not name.endswith("path") or isinstance(value, str | os.PathLike)
     }
     config: dict[str, Any] = {"data": data, "model": remedy.model, "bsbs": dict(remedy.bsbs)}
+    config |= {"mix": data.pop("mix")} if "mix" in data else {}
     if isinstance(noise := remedy.bsbs.get("noise"), Noise):
         config["bsbs"]["noise"] = vars(noise)
     config |= {"trainer": {"max_epochs": max_epochs}} if max_epochs else {}

@@ -46,9 +46,9 @@ def render(
     return template.render(
         title=title,
         metric=metric,
-        baseline=BASELINE,
         verdict=verdict(ranking, metric),
         ranking=ranking.join(results.groupby("remedy")[[*others, "epochs"]].mean())
+        .rename(columns={"clear": "won"})
         .reset_index(names="name")
         .to_dict("records"),
         others=others,
@@ -104,7 +104,7 @@ def heat_maps(remedies: Sequence[Remedy], ranking: pd.DataFrame, metric: str) ->
 def _gains(ranking: pd.DataFrame, metric: str) -> Figure:
     shown = ranking[(np.arange(len(ranking)) < MOST_PLOTTED) | (ranking.index == BASELINE)][::-1]
     figure, axes = canvas(size=(9, 0.9 + 0.19 * len(shown)))
-    colours = np.where(shown.clear, "C2", np.where(shown.index == BASELINE, "black", "C0"))
+    colours = np.where(shown.clear, "C2", np.where(shown.index == shown.against, "black", "C0"))
     places = np.arange(len(shown))
     axes.hlines(places, shown.low.fillna(shown.gain), shown.high.fillna(shown.gain), list(colours), alpha=0.6)
     axes.scatter(shown.gain, places, 14, colours)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
@@ -16,14 +17,17 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from lightning_bsbs.atomic import replacing
 from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, stored, train_stacks
 from lightning_bsbs.compare.folds import outer_folds
-from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of
+from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.data.datamodule import ImbalancedDataModule
 from lightning_bsbs.data.samples import Samples, read
+from lightning_bsbs.data.schema import labels_in
+from lightning_bsbs.data.training_set import mark_copies
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.metrics import HEADLINE
 from lightning_bsbs.module import ImbalancedClassifier
+from lightning_bsbs.tables import Labels
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
@@ -60,8 +64,9 @@ def compare(
     """
     model, folder = dict(model or {}), Path(output)
     aim = ImbalancedClassifier(aim=model.get("aim"), costs=model.get("costs")).verdict.aim.name
-    metric = metric or (aim if aim in HEADLINE else "average_precision")
-    require(metric in (*HEADLINE, "loss"), "--metric", metric, f"one of {', '.join(HEADLINE)} or loss")
+    metric = metric or (aim if aim in HEADLINE else "cost" if aim == "costs" else "average_precision")
+    require(metric in (*HEADLINE, "loss", "cost"), "--metric", metric, f"one of {', '.join(HEADLINE)}, loss or cost")
+    require(metric != "cost" or "costs" in model, "--metric", metric, "used with --model.costs")
     require(1 <= folds <= 100, "--folds", folds, "from 1 to 100")
     require(0 < len(seeds) == len(set(seeds)) and min(seeds) >= 0, "--seeds", seeds, "different numbers of 0 or more")
     require(jobs is None or jobs >= 1, "--jobs", jobs, "at least 1")
@@ -79,27 +84,34 @@ def compare(
         if split != "test" or folds == 1  # a winner must not be chosen on the user's test rows
     }
     samples = sources["train"]
-    splits = outer_folds(samples, folds, settings.gap, seeds[0]) if folds > 1 else [None]
+    y = Labels.fit(labels_in(samples)).encode(labels_in(samples))
+    if (copies := mark_copies(samples, y, settings.coding)).any():
+        print(f"{copies.sum():,} rows are copies of other rows, and count once.")
+    splits = outer_folds(samples, np.where(copies, -1, y), folds, settings.gap, seeds[0]) if folds > 1 else [None]
     lazy = samples.kind in ("images", "dataset")
     is_table = not lazy and samples.inputs.ndim == 2
+    quick: Options = {}
     if is_table and model.get("net") is None:
-        model = {
-            "net": {"class_path": "TableNet", "init_args": {"effort": model.pop("effort", "fast")}},
-            "members": 1,
-        } | model
-    remedies = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
+        effort = model.pop("effort", None)
+        quick = {"net": {"class_path": "TableNet", "init_args": {"effort": effort or "fast"}}}
+        quick |= {} if "members" in model else {"members": 1}
+        model, quick = quick | model, quick | {"effort": effort}
+    asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
+    remedies = with_equals(asked)
     members: Any = model.get("members") or 1
     most = max(1, min(MOST_STACKED, STACK_ROWS // len(samples) // members)) if is_table else 1
     groups = list(stackable(remedies, most))
     stacks = [Stack(group, fold, seed) for group in groups for fold in range(len(splits)) for seed in seeds]
 
     run = {"max_epochs": max_epochs, "gpus": gpus, "scale": settings.coding.scale}
-    identity = {"data": _fingerprint(sources), "config": _fingerprint_of(remedies, folds, list(seeds), max_epochs)}
+    identity = {"data": _fingerprint(sources), "config": _fingerprint_of(asked, folds, list(seeds), max_epochs)}
+    if samples.weights is not None or copies.any():
+        identity["treatment of weights and copies"] = "counted"
     with _claimed(folder, identity):
         records = _train(stacks, sources, splits, folder / "cells", jobs or _jobs(gpus, is_table), run)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
-        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs)
+        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick)
     failed = [record for record in records if record["error"]]
     if len(failed) == len(records):
         raise UsageError(f"Every cell failed. The first: {failed[0]['error']}")

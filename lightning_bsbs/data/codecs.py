@@ -6,14 +6,17 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
 from lightning_bsbs import tables
-from lightning_bsbs.data import images
+from lightning_bsbs.data import images, likeness
+from lightning_bsbs.data.copies import find_copies, overlap
 from lightning_bsbs.data.rows import LazyRows, Rows, TensorRows, one_hot_widths
 from lightning_bsbs.data.samples import Kind, Samples
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.tables.layout import name_key
-from lightning_bsbs.targets import inputs_and_label
+from lightning_bsbs.tables.values import holds_dates, holds_lists
+from lightning_bsbs.targets import inputs_and_label, inputs_in_memory
 
 Transforms = list[Any] | Callable[..., Any] | None
 MOST_SIDE = 2048
@@ -52,6 +55,11 @@ class Codec(ABC):
     @abstractmethod
     def fit(cls, samples: Samples, coding: Coding) -> "Codec": ...
 
+    @classmethod
+    @abstractmethod
+    def copies(cls, samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+        """Marks each row that is a copy of an earlier one."""
+
     @abstractmethod
     def rows(self, samples: Samples, y: np.ndarray, coding: Coding) -> Rows: ...
 
@@ -68,6 +76,14 @@ class Codec(ABC):
     def augmented(self, rows: Rows, coding: Coding) -> Rows:
         """The same rows, for training."""
         return rows
+
+    def marks(self, rows: Rows) -> np.ndarray:
+        """For each row, what it is known by when it comes again. Empty where that would load a whole dataset."""
+        return hashes(rows.x) if isinstance(rows, TensorRows) else np.zeros(0, np.int64)
+
+    def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Which of the rows with the `new` marks are among the `trained` ones."""
+        return overlap(trained, new)
 
     def describe(self) -> list[str]:
         """What the user should know of how the training samples were read."""
@@ -95,13 +111,22 @@ class TableCodec(Codec):
 
     @classmethod
     def fit(cls, samples: Samples, coding: Coding) -> Codec:
-        present = set(map(name_key, samples.inputs.columns))
-        drop, categorical = (
-            [part for name in names for part in ([name] if name_key(name) in present else name.split(","))]
-            for names in (coding.drop, coding.categorical)
-        )
+        drop, categorical = (_columns(samples.inputs, names) for names in (coding.drop, coding.categorical))
         encoder = tables.Encoder.fit(samples.inputs, coding.reading, drop=drop, categorical=categorical)
         return cls(encoder, coding.codes)
+
+    @classmethod
+    def copies(cls, samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+        dropped = set(map(name_key, _columns(samples.inputs, coding.drop)))
+        columns = [
+            own for name, own in samples.inputs.items() if name_key(name) not in dropped and not holds_lists(own)
+        ]
+        copies = find_copies([column.array for column in columns], y)
+        rest = np.flatnonzero(~copies)
+        features = [column.array.take(rest) for column in columns if not _is_id(column.iloc[rest[:100_000]])]
+        if len(features) < len(columns):
+            copies[rest] = find_copies(features, y[rest])
+        return copies
 
     def rows(self, samples: Samples, y: np.ndarray, coding: Coding) -> Rows:
         return TensorRows(self.encoder.transform(samples.inputs, coding.reading), y, () if self.codes else self.levels)
@@ -169,6 +194,10 @@ class ArrayCodec(Codec):
             codec.centre, codec.spread = centre.tolist(), np.where(spread > 0, spread, 1).tolist()
         return codec
 
+    @classmethod
+    def copies(cls, samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+        return _copies_in_array(samples.inputs, y)
+
     def rows(self, samples: Samples, y: np.ndarray, coding: Coding) -> Rows:
         shape = samples.inputs.shape
         require(list(shape[1:]) == self.row_shape, "The shape of a row", shape[1:], f"{tuple(self.row_shape)}")
@@ -213,6 +242,19 @@ class ImageCodec(Codec):
         steps = _transforms(coding.transform if self.transform is None else self.transform)
         return LazyRows(images.Images(samples.inputs, y, self.channels, self.side, steps, jitter=False))
 
+    @classmethod
+    def copies(cls, samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+        images.inspect(samples.inputs)
+        return (
+            pd.DataFrame({"image": likeness.originals(likeness.signatures(samples.inputs)), "y": y}).duplicated().array
+        )
+
+    def marks(self, rows: Rows) -> np.ndarray:
+        return likeness.signatures(getattr(getattr(rows, "dataset", None), "files", ()))
+
+    def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return likeness.among(new, trained)
+
     def augmented(self, rows: Rows, coding: Coding) -> Rows:
         plain: images.Images = rows.dataset  # type: ignore[union-attr]
         own = [] if isinstance(coding.augment, bool) else _transforms(coding.augment)
@@ -239,12 +281,47 @@ class DatasetCodec(Codec):
     def rows(self, samples: Samples, y: np.ndarray, coding: Coding) -> Rows:
         return LazyRows(samples.inputs, coding.collate)
 
+    @classmethod
+    def copies(cls, samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+        x = inputs_in_memory(samples.inputs)
+        return np.zeros(len(y), bool) if x is None else _copies_in_array(x, y)
+
+    def marks(self, rows: Rows) -> np.ndarray:
+        x = inputs_in_memory(rows.dataset) if isinstance(rows, LazyRows) else None
+        return super().marks(rows) if x is None else hashes(x)
+
     @property
     def shape(self) -> list[int]:
         return self.row_shape
 
 
 CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (TableCodec, ArrayCodec, ImageCodec, DatasetCodec)}
+
+
+def hashes(x: np.ndarray) -> np.ndarray:
+    """A number for each row."""
+    x = x.reshape(len(x), -1)
+    factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) | 1
+    blocks = np.array_split(x, 1 + x.size // 2**20)
+    return np.concatenate([block.astype(np.float32).view(np.int32) @ factors for block in blocks])
+
+
+def _copies_in_array(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return find_copies(list(x.reshape(len(x), -1).T), y)
+
+
+def _columns(table: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
+    """A name that is no column's may be several, with commas between them."""
+    present = set(map(name_key, table.columns))
+    return [part for name in names for part in ([name] if name_key(name) in present else name.split(","))]
+
+
+def _is_id(column: pd.Series) -> bool:
+    """Whole numbers or single words that hardly ever repeat. Copies may differ in such a column."""
+    if column.nunique() < 0.95 * column.count() or holds_dates(column):
+        return False
+    cells = column.dropna().head(100)
+    return bool((cells % 1 == 0).all() if cells.dtype.kind in "iuf" else (cells.astype(str).str.count(" ") < 2).all())
 
 
 def _listed(transforms: Transforms) -> list[Any]:

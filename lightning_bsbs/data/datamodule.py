@@ -22,6 +22,7 @@ from lightning_bsbs.data.rows import Loader, TensorRows
 from lightning_bsbs.data.samples import Arrays, Roles
 from lightning_bsbs.data.schema import Part, Schema
 from lightning_bsbs.data.training_set import Settings, TrainingSet
+from lightning_bsbs.decision import class_mix
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.processes import agreed_seed, world
 from lightning_bsbs.selection.noise import spread_of
@@ -44,7 +45,9 @@ class ImbalancedDataModule(LightningDataModule):
         group: A column, such as the patient, whose rows stay on one side of every split.
         time: A column of dates or numbers. The latest rows validate.
         gap: The time left out before the validation rows: days, a duration such as 12h, or the column's own units.
-        weight: A column of row weights for training. Rows of weight 0 are left out.
+        weight: A column that says how many real rows each row stands for. Rows of weight 0 are left out.
+        mix: The class shares in use, where they differ from the data's: `{label: share}`, or just the share of the
+            class of interest.
         id: A column that `predict` carries through to its output.
         drop: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
@@ -84,6 +87,7 @@ class ImbalancedDataModule(LightningDataModule):
         time: str | None = None,
         gap: float | str | None = None,
         weight: str | None = None,
+        mix: float | dict[Any, float] | None = None,
         id: str | None = None,
         drop: list[str] | str | None = None,
         categorical: list[str] | str | None = None,
@@ -116,7 +120,7 @@ class ImbalancedDataModule(LightningDataModule):
         reading = tables.Reading(separator, decimal, header, sheet, encoding, dayfirst)
         coding = Coding(reading, _names(drop), _names(categorical), None, image_size, transform, augment)
         roles = Roles(target, image, group, time, weight, id)
-        self.settings = Settings(roles, coding, positive, val_size, test_size, gap, resampler, interpolate, cache)
+        self.settings = Settings(roles, coding, positive, val_size, test_size, gap, resampler, interpolate, cache, mix)
         given = {"train": path, "val": val_path, "test": test_path}
         self.given = {split: source for split, source in given.items() if source is not None}
         self.dataset, self._batch_size, self.num_workers = dataset, batch_size, num_workers
@@ -204,7 +208,7 @@ class ImbalancedDataModule(LightningDataModule):
             raise UsageError(
                 "There are no validation rows, or the data has changed since. Name some with --data.val_path."
             )
-        return self.loader(part)
+        return self.loader(self._at_mix(part))
 
     def test_dataloader(self) -> Loader:
         if (part := self._held_out("test")) is None:
@@ -212,7 +216,7 @@ class ImbalancedDataModule(LightningDataModule):
                 "The model was trained on these rows, and none that were kept for a test can be told among them. Name "
                 "other rows with --data.path, or fit with --data.test_size or --data.test_path."
             )
-        return self.loader(part)
+        return self.loader(self._at_mix(part))
 
     def predict_dataloader(self) -> Loader:
         sources, schema, given = self.sources(), self._schema(), self.settings.roles
@@ -220,7 +224,7 @@ class ImbalancedDataModule(LightningDataModule):
         source = sources["train"] if named else sources.get("test", sources.get("train"))
         part, doubts = schema.to_predict(source, self._coding(), given.id, given.image)
         self._say(*doubts)
-        return self.loader(part)
+        return self.loader(self._at_mix(part))
 
     def loader(self, part: Part, shard: bool = True) -> Loader:
         """A loader that only scores."""
@@ -248,9 +252,9 @@ class ImbalancedDataModule(LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != "fit":
             self._loaded = stored
             return
-        if self.seed != stored.origin.seed:
+        if self.seed != stored.origin.seed or not stored.origin.matches(self._own().schema.origin):
             self.seed = stored.origin.seed
-            self._prepare(quietly=True)
+            self._prepare(earlier=stored)
         if not stored.origin.matches(self._own().schema.origin):
             raise UsageError(
                 "The checkpoint is from other data, or from another split of it. Resume with the run's own "
@@ -264,7 +268,7 @@ class ImbalancedDataModule(LightningDataModule):
     def _own(self) -> TrainingSet:
         return self.prepared or self._prepare()
 
-    def _prepare(self, quietly: bool = False) -> TrainingSet:
+    def _prepare(self, earlier: Schema | None = None) -> TrainingSet:
         module = self._prepared_for = self._module
         self.seed = agreed_seed() if self.seed is None else self.seed  # once, so that every model gets one split
         sources = self.sources()
@@ -273,7 +277,7 @@ class ImbalancedDataModule(LightningDataModule):
         settings = replace(self.settings, coding=self._coding())
         if module is not None and settings.val_size is None and not is_overridden("validation_step", module):
             settings = replace(settings, val_size=0)
-        prepared = self.prepared = TrainingSet(sources, settings, self.seed, getattr(module, "request", None))
+        prepared = self.prepared = TrainingSet(sources, settings, self.seed, getattr(module, "request", None), earlier)
         length = max(len(member.rows) for members in prepared.rounds for member in members)
         labels = prepared.y.clip(0) if prepared.names else None
         sampler = MemberSampler(prepared.rounds[0], length, self.batch_size, labels, prepared.names)
@@ -281,7 +285,7 @@ class ImbalancedDataModule(LightningDataModule):
             self._sampler = sampler
         else:  # the user may hold it already
             vars(self._sampler).update(vars(sampler))
-        if not quietly:
+        if earlier is None:
             self._say(*prepared.schema.codec.describe(), *prepared.notes)
         return prepared
 
@@ -298,21 +302,34 @@ class ImbalancedDataModule(LightningDataModule):
         if (source := sources.get(split, sources.get("train"))) is None:
             return None
         roles = Roles(given.target or schema.roles.target, given.image or schema.roles.image, given.group)
-        samples = schema.read(source, roles, self.settings.coding.reading, Roles(group=schema.roles.group))
+        optional = Roles(group=schema.roles.group, weight=given.weight or schema.roles.weight)
+        samples = schema.read(source, roles, self.settings.coding.reading, optional)
         part, origin = schema.encode(samples, self._coding()), schema.origin
         require(part.layout.size > 0, "The number of rows with a label", 0, "at least 1")
         self._say(*([f"Scoring {source}."] if isinstance(source, str | os.PathLike) else []))
         self._say(*schema.codec.doubts(samples, part.rows))
-        if unlabelled := len(part.y) - part.layout.size:
+        if unlabelled := np.count_nonzero(part.y < 0):
             self._say(f"{unlabelled:,} rows have no label and are left out.")
-        parts = origin.parts
+        parts, as_fitted = origin.parts, replace(part, mix=None if origin.mix is None else np.array(origin.mix))
         if part.fingerprint(len(parts)) == origin.fingerprint:
-            tested = np.append(np.flatnonzero(parts == splits.TEST), part.order[part.order >= len(parts)])  # or added
-            if (layout := splits.layout_of(parts, origin.folds) if split == "val" else tested).size:
-                return part.only(layout, tunes=split == "val")
-        elif not origin.is_in(part):
-            return replace(part, tunes=split == "val" and part.fingerprint() == origin.tuned_on)
-        return replace(part, seen=True) if split in sources else None  # training rows are scored only on request
+            added = part.order[part.order >= len(parts)]
+            if split == "val" and (layout := splits.layout_of(parts, origin.folds)).size:
+                return as_fitted.only(layout, tunes=True)
+            if split == "test" and (tested := np.append(np.flatnonzero(parts == splits.TEST), added)).size:
+                part = (part if len(added) else as_fitted).only(tested)
+            else:
+                part = replace(part, seen=True)
+        tunes = split == "val" and part.fingerprint() == origin.tuned_on
+        if not part.seen:
+            part, notes = schema.unseen(as_fitted if tunes else part)
+            self._say(*notes)
+        return None if part.seen and split not in sources else replace(part, tunes=tunes and not part.seen)
+
+    def _at_mix(self, part: Part) -> Part:
+        labels, verdict = self._schema().labels, getattr(self._module, "verdict", None)
+        if self.settings.mix is None or labels is None or verdict is None:
+            return part
+        return replace(part, mix=class_mix(self.settings.mix, verdict.prior, labels.names, labels.positive))
 
     def _workers(self, part: Part) -> int:
         """A GPU would wait for its images. Workers that are not forked need a guard in the user's script."""

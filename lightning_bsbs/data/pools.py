@@ -10,6 +10,9 @@ from lightning_bsbs import resampling
 from lightning_bsbs.data.request import Request
 from lightning_bsbs.selection.schedule import Member
 
+SEEDS_APART = 1000
+"""So that runs with neighbouring seeds share no member."""
+
 
 @dataclass
 class Pools:
@@ -61,7 +64,7 @@ def draw_pools(
                 drawn[which] = draw(training[fold], own, (seed + which) % 2**32)
             rows, lenders = drawn[which]
             own_weights = None if weights is None else (weights[lenders] / weights[lenders].mean()).astype(np.float32)
-            members.append(Member(rows, seed + number, own_weights))
+            members.append(Member(rows, SEEDS_APART * seed + number, own_weights))
         pools.rounds.append(members * request.copies)
     return pools
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from lightning_bsbs import tables
-from lightning_bsbs.data.codecs import CODECS, Codec, Coding, TableCodec
+from lightning_bsbs.data.codecs import CODECS, Codec, Coding, TableCodec, hashes
 from lightning_bsbs.data.images import Images, glimpse
 from lightning_bsbs.data.rows import Loader, Rows, Sweep, TensorRows
 from lightning_bsbs.data.samples import NO_ROLES, Arrays, Roles, Samples, read
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.metrics import Truth
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.targets import first_floats, labels_of
 
-MARKS = 100
 SCORED_ROWS = 8192
 """Table rows, over all members, in one batch that is only scored."""
 
@@ -36,6 +37,8 @@ class Part:
     """Whether the calibration and the decision rule are fitted on these rows."""
     seen: bool = False
     """Whether the model was trained on many of them."""
+    mix: np.ndarray | None = None
+    """The class mix that they stand for, where it is not their own."""
 
     @property
     def order(self) -> np.ndarray:
@@ -45,10 +48,11 @@ class Part:
     def only(self, rows: np.ndarray, tunes: bool = False) -> "Part":
         return replace(self, layout=np.atleast_2d(rows), tunes=tunes)
 
-    def truth(self, scored: int | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-        """The classes and groups of the part's rows, or of the first `scored` in each fold."""
-        rows = self.only(self.layout[:, :scored]).order
-        return self.y[rows], None if self.samples.groups is None else self.samples.groups[rows]
+    def truth(self, scored: int | None = None) -> Truth:
+        """That of the part's rows, or of the first `scored` in each fold."""
+        weights = np.ones(len(self.y)) if self.samples.weights is None else self.samples.weights
+        truth = Truth(self.y, weights, self.samples.groups).take(self.only(self.layout[:, :scored]).order)
+        return truth if self.mix is None else truth.at_mix(self.mix)
 
     def scoring_batch(self, members: int, least: int = 64) -> int:
         """Table rows that are only scored come in batches as large as is quick."""
@@ -68,10 +72,7 @@ class Part:
     def hashes(self) -> np.ndarray:
         """A number for each row's inputs. A user's dataset has none, since that would load it all."""
         if isinstance(self.rows, TensorRows):
-            x = self.rows.x[: len(self.y)].reshape(len(self.y), -1)
-            factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) | 1
-            blocks = np.array_split(x, 1 + x.size // 2**20)
-            return np.concatenate([block.astype(np.float32).view(np.int32) @ factors for block in blocks])
+            return hashes(self.rows.x[: len(self.y)])
         files = self.rows.dataset.files if isinstance(self.rows.dataset, Images) else ()
         return np.array([glimpse(file) for file in files], np.int64)
 
@@ -92,31 +93,20 @@ class Origin:
     """The fingerprint of the data that holds the validation rows."""
     folds: int
     split: bytes
-    marks: list[int]
-    """The hashes of some training rows, by which a sorted or edited copy of the data is known."""
+    marks: torch.Tensor
+    """What the rows that it trained or validated on are known by."""
+    groups: torch.Tensor
+    """The hashes of their groups."""
+    mix: list[float] | None
+    """The class mix that the validation rows were weighted to."""
+    options: str | None
+    """Those that decided the split and the columns."""
+    complete: bool = True
+    """False where `marks` has only the rows with the lowest ones."""
 
     @property
     def parts(self) -> np.ndarray:
         return np.frombuffer(zlib.decompress(self.split), np.int8)
-
-    @classmethod
-    def of(cls, seed: int, real: Part, val: Part | None, folds: int, split: np.ndarray) -> "Origin":
-        own = real.fingerprint()
-        tuned_on = None if val is None else own if val.rows is real.rows else val.fingerprint()
-        distinct = np.unique(real.hashes[real.order] if len(real.hashes) else real.hashes)
-        telling = len(distinct) > 0.8 * real.layout.size  # where rows repeat, new ones repeat them too
-        return cls(seed, own, tuned_on, folds, zlib.compress(split.tobytes(), 1), distinct[: MARKS * telling].tolist())
-
-    def is_in(self, part: Part) -> bool:
-        """Whether the part holds most of the training rows, or consists mostly of them.
-
-        The marks are the lowest hashes, so the part's hashes that are as low are a fair sample of its rows.
-        """
-        if not self.marks:
-            return False
-        sample = np.unique(part.hashes[part.hashes <= self.marks[-1]])
-        found = int(np.isin(sample, self.marks).sum())
-        return found > 0.7 * len(self.marks) or found > max(2, len(sample) / 2)
 
     def matches(self, other: "Origin") -> bool:
         return self.fingerprint == other.fingerprint and np.array_equal(self.parts, other.parts)
@@ -150,7 +140,23 @@ class Schema:
             y = self.labels.encode(labels_in(samples))
         codec = self.codec if samples.kind == self.codec.kind else CODECS[samples.kind].fit(samples, coding)
         rest = replace(samples, inputs=None, labels=None)
-        return Part(codec.rows(samples, y, coding), rest, y, np.flatnonzero(y >= 0)[None])
+        counted = y >= 0 if samples.weights is None else (y >= 0) & (samples.weights > 0)
+        return Part(codec.rows(samples, y, coding), rest, y, np.flatnonzero(counted)[None])
+
+    def unseen(self, part: Part) -> tuple[Part, list[str]]:
+        """The part without training rows and the rows of their groups, and what the user should know of that."""
+        rows, origin, notes = part.order, self.origin, []
+        seen = np.zeros(len(rows), bool)
+        if len(origin.marks) and len(marks := self.codec.marks(part.rows)):
+            seen = self.codec.known(origin.marks.numpy(), marks[rows])
+            notes += [f"{seen.sum():,} of {len(rows):,} rows are training rows"] if seen.any() else []
+        if part.samples.groups is not None:
+            related = np.isin(part.samples.groups[rows], origin.groups.numpy()) & ~seen
+            notes += [f"{related.sum():,} rows are of groups that were trained on"] if related.any() else []
+            seen |= related
+        if seen.mean() > 0.99 or (seen.any() and not origin.complete):
+            return replace(part, seen=True), []
+        return part.only(rows[~seen]), [f"{note}, and are kept out of the scores." for note in notes]
 
     def to_predict(
         self, source: Any, coding: Coding, id: str | None, image: str | None = None

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.metrics import Truth
 
 TRAIN, TEST, UNUSED = -1, -2, -3
 
@@ -57,6 +58,16 @@ def hold_out_future(
                 "Every --data.group of the latest rows also has earlier ones. Split by one of the two only."
             )
     return past, future
+
+
+def evened_out(val: Truth, train: Truth) -> bool:
+    """Whether the validation rows were balanced by hand. Nobody makes rows more skewed, so the reverse is real."""
+    classes = max(val.y.max(), train.y.max()) + 1
+    held, usual = val.mix(classes), train.mix(classes)
+    fewer = np.minimum(*(np.bincount(truth.y, minlength=classes) for truth in (val, train)))
+    rare = (fewer > 0) & (usual < held)
+    odds = (held / (1 - held).clip(1e-12))[rare] / (usual / (1 - usual))[rare]
+    return bool(held @ held < usual @ usual and (np.log(odds) > np.maximum(0.4, 4 / np.sqrt(fewer[rare]))).any())
 
 
 def layout_of(split: np.ndarray, folds: int) -> np.ndarray:

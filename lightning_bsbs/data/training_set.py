@@ -1,6 +1,7 @@
 """From samples to all that a fit needs: split, encode, resample."""
 
 import time
+import zlib
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
@@ -20,6 +22,7 @@ from lightning_bsbs.data.request import Outline, Request
 from lightning_bsbs.data.rows import Rows, TensorRows
 from lightning_bsbs.data.samples import Arrays, Roles, Samples, read
 from lightning_bsbs.data.schema import Origin, Part, Schema, labels_in
+from lightning_bsbs.decision import Mix, class_mix
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.processes import once
 from lightning_bsbs.selection.sampler import Draw
@@ -44,6 +47,7 @@ class Settings:
     resampler: Any = None
     interpolate: bool = False
     cache: bool = True
+    mix: Mix | None = None
 
     def __post_init__(self) -> None:
         for name, share in (("val_size", self.val_size or 0), ("test_size", self.test_size)):
@@ -57,10 +61,16 @@ class TrainingSet:
     Args:
         sources: What to read for "train", and for "val" and "test" where the user has them.
         ask: Gives the module's request, or is None for a user's own module.
+        earlier: That of a run that is resumed. Its split and its encoder are kept.
     """
 
     def __init__(
-        self, sources: dict[str, Any], settings: Settings, seed: int, ask: Callable[[Outline], Request] | None
+        self,
+        sources: dict[str, Any],
+        settings: Settings,
+        seed: int,
+        ask: Callable[[Outline], Request] | None,
+        earlier: Schema | None = None,
     ) -> None:
         start = time.perf_counter()
         self.settings, self.seed = settings, seed
@@ -77,27 +87,45 @@ class TrainingSet:
         outline = Outline(samples.kind, counts, _row_shape(samples))
         self.request = ask(outline) if ask else Request()
         coding = self.coding = replace(coding, codes=self.request.codes, largest_side=self.request.largest_side)
+        self.copies = self._copies(samples, y, labels)
         self.split, self.folds = self._split(samples, y, sources)
+        options = repr((settings.val_size, settings.test_size, settings.gap, coding.drop, coding.categorical))
+        resumes = earlier and len(earlier.origin.parts) == len(y) and earlier.origin.options in (None, options)
+        if earlier and resumes:
+            self.split, self.folds = earlier.origin.parts, earlier.origin.folds
         self.training = [self._training_rows(fold) for fold in range(self.folds)]
 
         trains = np.flatnonzero(self.split >= splits.TRAIN) if self.folds > 1 else self.training[0]
         codec = CODECS[samples.kind].fit(samples if len(trains) == len(samples) else samples.take(trains), coding)
+        codec = earlier.codec if earlier and resumes else codec
         self.schema = Schema(labels, codec, settings.roles)
         rows = codec.rows(samples, y, coding)
         self.real = Part(rows, replace(samples, inputs=None, labels=None), y, trains[None])
         del samples
         if ask:  # again, now that the columns and the training rows are known; the folds stay as they are
             self.request = ask(replace(outline, counts=self.real_counts, levels=codec.levels))
+        marks, groups = codec.marks(rows), self.real.samples.groups
+        self.schema.origin = Origin(
+            seed,
+            self.real.fingerprint(),
+            None,
+            self.folds,
+            zlib.compress(self.split.tobytes(), 1),
+            torch.from_numpy(marks[self.split >= splits.TRAIN] if len(marks) else marks),
+            torch.from_numpy(np.unique([] if groups is None else groups[self.split >= splits.TRAIN])),
+            None,
+            options,
+        )
         self.val = self._part(sources.get("val"), splits.layout_of(self.split, self.folds))
-        self.val = self.val and replace(self.val, tunes=True)
         require(
             self.val is not None or "val" not in sources, "The number of validation rows with a label", 0, "above 0"
         )
         self.test = self._part(sources.get("test"), np.flatnonzero(self.split == splits.TEST)[None])
-        self.schema.origin = Origin.of(seed, self.real, self.val, self.folds, self.split)
-        for part in (self.val, self.test):
-            if part and part.rows is not rows:
-                part.seen = self.schema.origin.is_in(part)
+        self.mix = self._settle_mix(labels) if labels else np.ones(1)
+        if self.val:
+            self._check_validation(self.val, chosen="val" in sources or self.real.samples.times is not None)
+            self.val, mix = replace(self.val, tunes=True), None if self.val.mix is None else self.val.mix.tolist()
+            self.schema.origin = replace(self.schema.origin, tuned_on=self.val.fingerprint(), mix=mix)
         self._note_classes()
         if isinstance(codec, TableCodec) and isinstance(rows, TensorRows):
             some = np.sort(np.random.default_rng(0).permutation(trains)[:200_000])
@@ -115,15 +143,14 @@ class TrainingSet:
 
     @cached_property
     def real_counts(self) -> np.ndarray:
-        return np.bincount(self.real.truth()[0], minlength=len(self.names))
+        return np.bincount(self.real.truth().y, minlength=len(self.names))
 
-    def validates_on(self, earlier: Origin) -> bool:
+    def validates_on(self, earlier: Schema) -> bool:
         """Whether the validation rows are cut anew from those that an earlier fit trained on."""
-        own = self.schema.origin
-        carved = self.val is not None and self.val.rows is self.real.rows
-        return (
-            carved and not earlier.matches(own) and (earlier.fingerprint == own.fingerprint or earlier.is_in(self.real))
-        )
+        if self.val is None or self.val.rows is not self.real.rows or earlier.origin.matches(self.schema.origin):
+            return False
+        unseen, notes = earlier.unseen(self.val)
+        return unseen.seen or bool(notes) or earlier.origin.fingerprint == self.schema.origin.fingerprint
 
     def class_counts(self) -> np.ndarray:
         """The weight of each class in each member's pool, `[members, classes]`."""
@@ -157,6 +184,42 @@ class TrainingSet:
                 labels = tables.Labels.fit(pd.concat([values, extra]), labels.names[labels.positive])
         return labels, labels.encode(values)
 
+    def _copies(self, samples: Samples, y: np.ndarray, labels: tables.Labels | None) -> np.ndarray:
+        settled = not labels or samples.preset is not None
+        copies = np.zeros(len(y), bool) if settled else mark_copies(samples, y, self.coding)
+        if labels and copies.any():
+            counts = zip(labels.names, np.bincount(y[copies]), strict=False)
+            shown = ", ".join([f"{count:,} of class {name}" for name, count in counts if count][:10])
+            self.notes.append(f"{copies.sum():,} rows are copies of other rows, and count once: {shown}.")
+        return copies
+
+    def _settle_mix(self, labels: tables.Labels) -> np.ndarray:
+        """The real class mix. Held-out rows are weighted to it where theirs is another."""
+        truth = self.real.only(np.flatnonzero((self.split >= splits.TRAIN) & ~self.copies)).truth()
+        mix = truth.prior(len(labels.names))
+        if self.settings.mix is not None:
+            mix = class_mix(self.settings.mix, mix, labels.names, labels.positive)
+            self.val, self.test = (part and replace(part, mix=mix) for part in (self.val, self.test))
+        elif self.val and self.val.rows is not self.real.rows and splits.evened_out(self.val.truth(), truth):
+            self.val = replace(self.val, mix=mix)
+            self.notes.append(
+                "The validation rows are far more even in their classes than the training rows, so they are weighted "
+                "to the training rows' class mix. If another one is the real one, name it with --mix."
+            )
+        return mix
+
+    def _check_validation(self, val: Part, chosen: bool) -> None:
+        if val.seen:
+            raise UsageError(
+                "The validation rows are training rows, or of their groups, so they cannot calibrate the model. Name "
+                "other rows with --data.val_path, or leave it out."
+            )
+        if chosen and self.names and len(held := np.unique(val.truth().y)) < 2:
+            raise UsageError(
+                f"The validation rows are all of the class {self.names[held[0]]!r}, so nothing can be calibrated or "
+                "tuned on them. Hold out more with --data.val_size, or name other rows with --data.val_path."
+            )
+
     def _split(self, samples: Samples, y: np.ndarray, sources: dict[str, Any]) -> tuple[np.ndarray, int]:
         split = np.where(y >= 0, splits.TRAIN if samples.preset is None else samples.preset, splits.UNUSED).astype(
             np.int8
@@ -167,6 +230,9 @@ class TrainingSet:
             split[samples.weights == 0] = splits.UNUSED
             present = np.unique(y[split == splits.TRAIN])
             require(len(present) > 1, "The number of classes with a weight above 0", len(present), "at least 2")
+
+        if self.settings.val_size != 0 or self.settings.test_size:  # with nothing to split, the rows train as they are
+            split[self.copies] = splits.UNUSED
 
         def carve(share: float, part: int) -> None:
             rows = np.flatnonzero(split == splits.TRAIN)
@@ -207,10 +273,15 @@ class TrainingSet:
         if source is None:
             return self.real.only(layout) if layout.size else None
         roles = replace(self.settings.roles, time=None, weight=None)
-        part = self.schema.encode(self.schema.read(source, roles, self.coding.reading), self.coding)
-        if unlabelled := len(part.y) - part.layout.size:
+        samples = self.schema.read(source, roles, self.coding.reading, Roles(weight=self.settings.roles.weight))
+        part = self.schema.encode(samples, self.coding)
+        if unlabelled := np.count_nonzero(part.y < 0):
             self.notes.append(f"{unlabelled:,} validation or test rows have no label and are left out.")
-        return part if part.layout.size else None
+        if not part.layout.size:
+            return None
+        part, notes = self.schema.unseen(part)
+        self.notes += [f"Of the validation or test rows, {note}" for note in notes]
+        return part
 
     def _note_classes(self) -> None:
         if labels := self.schema.labels:
@@ -257,6 +328,16 @@ class TrainingSet:
             rows = copy(rows)
             rows.x, rows.y = np.concatenate([rows.x, *pools.synthetic]), pools.y
         return self.schema.codec.augmented(rows, self.coding), pools.y, pools.rounds
+
+
+def mark_copies(samples: Samples, y: np.ndarray, coding: Coding) -> np.ndarray:
+    """Marks the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
+    rows = np.flatnonzero(y >= 0 if samples.weights is None else (y >= 0) & (samples.weights > 0))
+    rows = rows if samples.times is None else rows[np.argsort(samples.times[rows], kind="stable")]
+    whole = len(rows) == len(y) and samples.times is None
+    copies = np.zeros(len(y), bool)
+    copies[rows] = CODECS[samples.kind].copies(samples if whole else samples.take(rows), y[rows], coding)
+    return copies
 
 
 def _row_shape(samples: Samples) -> tuple[int, ...]:

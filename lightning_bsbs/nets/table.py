@@ -143,7 +143,7 @@ class TableMembers(nn.Module):
         inputs = len(features.column) + EMBEDDING_WIDTH * len(wide)
         self.scale = nn.Parameter(torch.ones(members, 1, inputs))
         # A cubed scale lets a few features take over, as a tree's splits do; a plain one keeps many weak ones.
-        sparse = torch.tensor([(seed - seeds[0]) // FOLDS % 2 == 0 for seed in seeds])
+        sparse = torch.tensor([seed // FOLDS % 2 == 0 for seed in seeds])
         self.register_buffer("power", torch.where(sparse, 3.0, 1.0).view(-1, 1, 1))
         self.weights = nn.ParameterList(normal(after, before) for before, after in pairwise([inputs, *hidden]))
         self.biases = nn.ParameterList(0.3 * normal(width, 1) for width in hidden)

@@ -74,7 +74,7 @@ def _confusion(outcome: Outcome, names: Sequence[Any], rows: str) -> Figure:
     matrix = confusion(outcome)
     side = float(np.clip(2.5 + 0.35 * len(names), 4, 10))
     figure, axes = canvas(f"Confusion matrix, {rows}", (side + 0.8, side))
-    shares = matrix / matrix.sum(1, keepdims=True).clip(1)
+    shares = matrix / matrix.sum(1, keepdims=True).clip(1e-300)
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.8)
     axes.set(xlabel="predicted", ylabel="true")
     if len(names) <= MOST_CELLS:
@@ -83,5 +83,5 @@ def _confusion(outcome: Outcome, names: Sequence[Any], rows: str) -> Figure:
         axes.set_yticks(range(len(names)), short)
         for (true, predicted), count in np.ndenumerate(matrix):
             colour = "white" if shares[true, predicted] > 0.5 else "black"
-            axes.text(predicted, true, f"{count:,}", ha="center", va="center", color=colour, fontsize=8)
+            axes.text(predicted, true, f"{count:,.0f}", ha="center", va="center", color=colour, fontsize=8)
     return figure

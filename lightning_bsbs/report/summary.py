@@ -1,6 +1,7 @@
 """The short table that ends `fit` and `test`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ MOST_RANKED = 20_000_000
 def summary_table(title: str, outcome: Outcome, names: Sequence[Any]) -> Table:
     """The headline scores and the positive class's, with intervals, beside always predicting the majority."""
     own = ("precision", "recall") if outcome.positive in outcome.y else ()
-    shown = [*HEADLINE, *(f"{metric}/{names[outcome.positive]}" for metric in own)]
+    shown = [*HEADLINE, "cost", *(f"{metric}/{names[outcome.positive]}" for metric in own)]
     scores, baseline, spans = score(outcome, names), score(majority(outcome), names), intervals(outcome, names)
-    unit = "rows" if outcome.groups is None else "groups"
+    unit = "rows" if outcome.truth.groups is None else "groups"
     table = Table("", "model", "95% interval", "always majority", title=Text(title), box=box.SIMPLE, min_width=66)
     table.caption = f"Intervals are from a bootstrap over {unit}."
     if not own:
@@ -28,15 +29,17 @@ def summary_table(title: str, outcome: Outcome, names: Sequence[Any]) -> Table:
     for name in shown:
         if name in scores:
             span = "{:.3f} to {:.3f}".format(*spans[name]) if name in spans else ""
-            table.add_row(Text(name), f"{scores[name]:.3f}", span, f"{baseline[name]:.3f}")
+            table.add_row(
+                Text("mean cost" if name == "cost" else name), f"{scores[name]:.3f}", span, f"{baseline[name]:.3f}"
+            )
     return table
 
 
 def majority(outcome: Outcome) -> Outcome:
     """A model that knows the class shares and nothing else."""
-    shares = np.bincount(outcome.y, minlength=outcome.log_probs.shape[1]) / len(outcome.y)
+    shares = outcome.truth.mix(outcome.log_probs.shape[1])
     log_probs = np.tile(np.log(shares.clip(1e-12)), (len(outcome.y), 1))
-    return Outcome(log_probs, np.full(len(outcome.y), shares.argmax()), outcome.y, outcome.positive)
+    return replace(outcome, log_probs=log_probs, predictions=np.full(len(outcome.y), shares.argmax()))
 
 
 def intervals(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, tuple[float, float]]:
@@ -45,7 +48,7 @@ def intervals(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, tuple[fl
     On many rows, each resample is smaller than the data, and its deviation is scaled down by the root of the ratio.
     """
     rows = len(outcome.y)
-    unit = np.arange(rows) if outcome.groups is None else np.unique(outcome.groups, return_inverse=True)[1]
+    unit = np.arange(rows) if outcome.truth.groups is None else np.unique(outcome.truth.groups, return_inverse=True)[1]
     order, sizes = np.argsort(unit, kind="stable"), np.bincount(unit)
     starts, counts = np.cumsum(sizes) - sizes, np.bincount(outcome.y)
     share = min(1, max(5000 / rows, 50 / counts[counts > 0].min(), 200 / len(sizes)))

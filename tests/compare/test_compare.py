@@ -14,7 +14,7 @@ from filelock import FileLock
 from scipy import stats
 
 from lightning_bsbs import UsageError
-from lightning_bsbs.compare import cells, compare
+from lightning_bsbs.compare import cells, compare, outputs
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import BASELINE, remedies_of
 from lightning_bsbs.compare.ranking import rank, verdict
@@ -69,11 +69,42 @@ def test_the_default_grid_has_every_family_with_and_without_bsbs_and_no_failure(
 
 
 @pytest.mark.xdist_group("compare")
-def test_the_winners_config_is_ready_for_fit(default, tmp_path):
-    best = pd.read_csv(default / "results.csv").groupby("remedy", sort=False)["test/f1_macro"].mean().idxmax()
-    assert (default / "winner.yaml").read_text().startswith(f"# {best}\n")
-    config = yaml.safe_load((fit(tmp_path, "--config", default / "winner.yaml") / "config.yaml").read_text())
-    assert config["model"]["net"]["init_args"]["effort"] == "fast"
+def test_where_nothing_clearly_wins_the_advice_is_the_plain_fit(default, tmp_path):
+    plain = "--data.path", default.parent / "data.csv", "--data.target", "churn", "--trainer.max_epochs", 5
+    runs = [fit(tmp_path, *args) for args in (plain, ("--config", default / "winner.yaml"))]
+    assert (runs[0] / "metrics.json").read_text() == (runs[1] / "metrics.json").read_text()
+    assert "Run plain <code>bsbs fit" in (default / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("remedy", "members"), [({"loss": "Focal"}, None), ({"ensemble": "EasyEnsemble"}, 20)])
+def test_a_clear_winner_is_handed_on_at_full_strength(monkeypatch, remedy, members):
+    monkeypatch.setattr(outputs, "rank", lambda *args: rank(*args).eval("clear = index != against"))
+    run(grid=remedy, model=None, folds=2, max_epochs=1)
+    model = yaml.safe_load(Path("out/winner.yaml").read_text())["model"]
+    assert remedy.items() <= model.items() and "net" not in model and model.get("members") == members
+
+
+def test_a_bag_has_to_beat_plain_training_with_as_many_members():
+    ranking = compare({"path": table(300), "target": "churn"}, "out", **QUICK, grid={"ensemble": "Bagging"})
+    assert ranking.gain["Bagging"] == pytest.approx(ranking.score["Bagging"] - ranking.score["plain, 10 members"])
+    assert ranking.gain["plain, 10 members"] == 0
+
+
+def test_copies_change_no_score_of_a_comparison(capsys):
+    frame = table(300)
+    tripled = pd.concat([frame, *[frame.query("churn == 'leave'")] * 2]).assign(customer=range(390))
+    pd.testing.assert_frame_equal(scores(run("tripled", tripled, grid={})), scores(run(grid={})))
+    assert "90 rows are copies" in capsys.readouterr().out
+
+
+def test_a_class_that_a_fold_lacks_has_no_recall_there_and_still_counts_in_the_mean():
+    frame = table(300)
+    frame.loc[:1, "churn"] = "odd"
+    results = run(frame=frame, grid={})
+    recalls = results[["test/recall/leave", "test/recall/odd", "test/recall/stay"]]
+    assert recalls["test/recall/odd"].isna().sum() == 1
+    assert results["test/balanced_accuracy"].mean() == pytest.approx(recalls.mean().mean())
+    assert results["test/f1_macro"].max() < 2 / 3
 
 
 @pytest.mark.xdist_group("compare")
@@ -178,7 +209,7 @@ def test_images_are_compared_one_model_at_a_time():
 
 def test_with_times_each_fold_tests_on_a_later_block_than_it_trains_on():
     samples = read(table(120).assign(day=range(120)), Roles("churn", time="day"), Reading())
-    for end, split in zip((120, 90, 60), outer_folds(samples, 3, 2, 0), strict=True):
+    for end, split in zip((120, 90, 60), outer_folds(samples, np.arange(120) % 2, 3, 2, 0), strict=True):
         assert np.flatnonzero(split == -2).tolist() == list(range(end - 30, end))
         assert np.flatnonzero(split == -1).tolist() == list(range(end - 32))
 
@@ -187,7 +218,11 @@ def test_the_interval_is_the_corrected_paired_one():
     plain, gains = np.array([0.6, 0.7, 0.5, 0.65, 0.55]), np.array([0.02, 0.03, 0.01, 0.025, 0.015])
     table = {BASELINE: plain, "steady": plain + gains + 0.05, "lucky": plain + gains * [9, -3, 9, -3, 9]}
     results = pd.DataFrame([(name, *pair, "", 1) for name, own in table.items() for pair in enumerate(own)])
-    ranking = rank(results.set_axis(["remedy", "fold", "test/f1_macro", "error", "seconds"], axis=1), "f1_macro")
+    ranking = rank(
+        results.set_axis(["remedy", "fold", "test/f1_macro", "error", "seconds"], axis=1),
+        "f1_macro",
+        dict.fromkeys(table, BASELINE),
+    )
     half = stats.t.ppf(0.975, 4) * np.sqrt((1 / 5 + 1 / 4) * gains.var(ddof=1))
     assert ranking.loc["steady", ["low", "high"]].tolist() == pytest.approx([0.07 - half, 0.07 + half])
     assert ranking.index[ranking.clear].tolist() == ["steady"]

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier
 from lightning_bsbs.data.request import Outline
@@ -30,10 +32,11 @@ def test_sharing_rows_among_members_equals_repeating_them(repeats):
     torch.testing.assert_close(net(x, repeats), net(x.repeat(repeats, 1)))
 
 
-def test_a_member_is_the_network_of_its_own_seed():
-    x = rows(6)
-    torch.testing.assert_close(members([7, 8, 9])(x, 3)[12:], members([9])(x))
-    torch.testing.assert_close(members([7, 8, 9]).alone(2, x), members([9])(x))
+@given(st.integers(0, 10**6))
+def test_a_member_is_the_network_of_its_own_seed(seed):
+    x, seeds = rows(6), range(seed, seed + 7)
+    torch.testing.assert_close(members(seeds)(x, 7)[36:], members(seeds[6:])(x))
+    torch.testing.assert_close(members(seeds).alone(6, x), members(seeds[6:])(x))
 
 
 def test_the_scale_of_a_column_does_not_matter_and_outliers_stay_finite():
