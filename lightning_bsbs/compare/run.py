@@ -195,7 +195,7 @@ def _fingerprint(sources: dict[str, Samples]) -> str:
     def content(value: Any) -> Any:
         return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
-    parts = [content(value) for samples in sources.values() for value in vars(samples).values()]
+    parts = [content(value) for one in sources.values() for name, value in vars(one).items() if name != "notes"]
     images = [Path(file) for samples in sources.values() if samples.kind == "images" for file in samples.inputs]
     return joblib.hash(
         [[joblib.hash(part) for part in parts], [file.stat().st_size for file in images if file.exists()]]

@@ -77,6 +77,10 @@ class Codec(ABC):
         """What the user should know of how new samples were encoded."""
         return []
 
+    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
+        """Notes on numbers that lie far from the rest of their column."""
+        return []
+
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)  # type: ignore[call-overload]
 
@@ -132,11 +136,15 @@ class TableCodec(Codec):
         lost = [
             name for name in self.encoder.columns if name in unknown or head[name_key(name)].isna().to_numpy().all()
         ]
-        return [
+        return self.wild_cells(samples, rows) + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in lost
             if len(head) >= 20
         ]
+
+    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
+        assert isinstance(rows, TensorRows)
+        return self.encoder.wild_cells(samples.inputs, rows.x)
 
     def state_dict(self) -> dict[str, Any]:
         return {"encoder": self.encoder.state_dict(), "codes": self.codes}
@@ -167,6 +175,8 @@ class ArrayCodec(Codec):
             x = np.where(known, x, mean)
             centre, spread = (mean, x.std(0)) if coding.scale == "standard" else (x.min(0), np.ptp(x, 0))
             codec.centre, codec.spread = centre.tolist(), np.where(spread > 0, spread, 1).tolist()
+        elif coding.codes and (offsets := _offsets(x[:: 1 + len(x) // 10_000])).any():
+            codec.centre, codec.spread = offsets.tolist(), [1.0] * len(offsets)
         return codec
 
     def rows(self, samples: Samples, y: np.ndarray, coding: Coding) -> Rows:
@@ -183,6 +193,14 @@ class ArrayCodec(Codec):
             row, column = np.argwhere(np.isinf(x))[0]
             raise UsageError(f"X holds inf, or a number too large for float32, in row {row}, column {column}.")
         return TensorRows(x.reshape(shape), y)
+
+    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
+        x = samples.inputs
+        for column, values in enumerate(x.T if x.ndim == 2 and x.dtype.kind != "b" else ()):
+            if (wild := tables.wild_values(values.astype(np.float64))).any():
+                row = wild.argmax()
+                return [f"X holds {values[row]:g} in row {row}, column {column}, far from the column's usual values."]
+        return []
 
     @property
     def shape(self) -> list[int]:
@@ -245,6 +263,15 @@ class DatasetCodec(Codec):
 
 
 CODECS: dict[str, type[Codec]] = {codec.kind: codec for codec in (TableCodec, ArrayCodec, ImageCodec, DatasetCodec)}
+
+
+def _offsets(x: np.ndarray) -> np.ndarray:
+    """The median of each column whose differences are too small beside it for float32, and 0 for the others."""
+    known = np.ma.masked_invalid(x.astype(np.float64))
+    median = np.ma.median(known, axis=0)
+    with np.errstate(over="ignore"):
+        rounded = (known.astype(np.float32) != known).any(axis=0)
+    return np.ma.where(rounded & (abs(median) > 100 * np.ma.median(abs(known - median), axis=0)), median, 0).filled(0)
 
 
 def _listed(transforms: Transforms) -> list[Any]:

@@ -61,6 +61,8 @@ class Samples:
     ids: pd.Series | None = None
     preset: np.ndarray | None = None
     """A split into training, test and unused rows that was made beforehand."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the rows were read."""
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -71,7 +73,8 @@ class Samples:
                 return values.iloc[rows]
             return values[rows] if isinstance(values, np.ndarray) else Subset(values, rows.tolist())
 
-        return replace(self, **{k: part(v) for k, v in vars(self).items() if k != "kind" and v is not None})
+        per_row = {k: v for k, v in vars(self).items() if k not in ("kind", "notes") and v is not None}
+        return replace(self, **{name: part(values) for name, values in per_row.items()})
 
 
 def read(
@@ -116,19 +119,22 @@ def _from_table(
     frame = tables.read_table(
         source, reading, expect=[*named.values(), *features], text=[*verbatim, *spare.values(), *text]
     )
+    frame, notes = tables.without_totals(frame) if roles.target else (frame, [])
     present = set(map(name_key, frame.columns))
     named = {role: name for role, name in spare.items() if name_key(name) in present} | named
     columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
+    groups, group_notes = tables.as_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = not isinstance(source, pd.DataFrame)
     samples = Samples(
         "table",
         frame.drop(columns=[column.name for column in columns.values() if column.name not in features]),
-        pd.Series(frame.index, name="line") if on_disk else _positions(len(frame)),
+        pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
         labels=columns.get("target"),
-        groups=tables.as_groups(columns["group"]) if "group" in columns else None,
+        groups=groups,
         times=_complete(columns["time"], tables.as_times(columns["time"], reading)) if "time" in columns else None,
         weights=_weights(tables.as_numbers(columns["weight"], reading), frame.index) if "weight" in columns else None,
-        ids=columns.get("id"),
+        ids=tables.as_ids(columns["id"]) if "id" in columns else None,
+        notes=(*notes, *group_notes),
     )
     if "image" not in columns:
         return samples
@@ -153,10 +159,12 @@ def _from_arrays(arrays: Arrays) -> Samples:
             raise UsageError(f"X must hold numbers ({error}). Pass a DataFrame for mixed columns.") from error
         samples = Samples("array", x, _positions(len(x)))
     labels, groups, weights = (_per_row(getattr(arrays, name), name, len(x)) for name in ("y", "groups", "weights"))
+    codes, notes = (None, []) if groups is None else tables.as_groups(groups)
     return replace(
         samples,
         labels=labels,
-        groups=None if groups is None else tables.as_groups(groups),
+        groups=codes,
+        notes=tuple(notes),
         weights=None if weights is None else _weights(weights.to_numpy(np.float64), weights.index),
     )
 
@@ -164,6 +172,8 @@ def _from_arrays(arrays: Arrays) -> Samples:
 def _per_row(values: Any, name: str, rows: int) -> pd.Series | None:
     if values is None:
         return None
+    if name == "groups" and (isinstance(values, list) or getattr(values, "hasnans", False)):
+        values = np.array(pd.Series(values, dtype=object))  # NumPy would make floats of integers with a gap
     values = values.toarray() if scipy.sparse.issparse(values) else _numpy(values)
     if values.ndim > 1 and values.size > len(values):
         raise UsageError(f"{name} has shape {values.shape}. Multi-label and one-hot targets are not supported.")

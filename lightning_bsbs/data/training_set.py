@@ -85,6 +85,7 @@ class TrainingSet:
         self.schema = Schema(labels, codec, settings.roles)
         rows = codec.rows(samples, y, coding)
         self.real = Part(rows, replace(samples, inputs=None, labels=None), y, trains[None])
+        self.notes += [*samples.notes, *codec.wild_cells(samples, rows)]
         del samples
         if ask:  # again, now that the columns and the training rows are known; the folds stay as they are
             self.request = ask(replace(outline, counts=self.real_counts, levels=codec.levels))
@@ -208,6 +209,7 @@ class TrainingSet:
             return self.real.only(layout) if layout.size else None
         roles = replace(self.settings.roles, time=None, weight=None)
         part = self.schema.encode(self.schema.read(source, roles, self.coding.reading), self.coding)
+        self.notes += part.samples.notes
         if unlabelled := len(part.y) - part.layout.size:
             self.notes.append(f"{unlabelled:,} validation or test rows have no label and are left out.")
         return part if part.layout.size else None

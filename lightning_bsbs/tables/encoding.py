@@ -14,6 +14,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from lightning_bsbs.errors import UsageError, suggest
 from lightning_bsbs.tables.layout import find_column, name_key
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
+from lightning_bsbs.tables.outliers import drawn_in, far_limits, usual_range
 from lightning_bsbs.tables.values import (
     BOOLEANS,
     NULLS,
@@ -54,6 +55,7 @@ class Feature:
     cycles: list[str] = field(default_factory=list)
     dayfirst: bool | None = None
     categories: list[str] = field(default_factory=list)
+    usual: list[float] | None = None  # the range of the training values, without wild ones
 
     @property
     def levels(self) -> list[int]:
@@ -76,6 +78,8 @@ class Feature:
         else:
             values = as_numbers(column, reading)
         present = np.isfinite(values)
+        if self.usual:
+            values = drawn_in(values, *self.usual)
         for part, (median, mean, deviation) in zip(_parts(values, self.cycles), self.scales, strict=True):
             scaled = np.where(present, part, median)
             with np.errstate(over="ignore"):
@@ -84,6 +88,15 @@ class Feature:
             yield scaled.clip(-FARTHEST, FARTHEST, out=scaled)
         if self.flagged:
             yield ~present
+
+    def wild(self, encoded: np.ndarray) -> np.ndarray:
+        """Which rows of the first output column were far outside the usual range."""
+        if not self.usual:
+            return np.zeros(len(encoded), bool)
+        _, mean, deviation = self.scales[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = (drawn_in(far_limits(*self.usual), *self.usual) - mean) / deviation
+        return (encoded < low) | (encoded > high)
 
 
 @dataclass
@@ -135,6 +148,21 @@ class Encoder:
         jobs += [(slice(low, low + BLOCK_ROWS), plain) for low in range(0, len(frame), BLOCK_ROWS)]
         _each(write, jobs, len(frame))
         return x
+
+    def wild_cells(self, frame: pd.DataFrame, x: np.ndarray) -> list[str]:
+        """Notes on the cells that lie far from the rest of their column. `x` is the encoded frame."""
+        columns, notes = self._find_columns(frame), []
+        first = {name: place for place, name in reversed(list(enumerate(self.sources)))}
+        extremes = np.stack([x.min(axis=0), x.max(axis=0)])
+        for feature in self._used():
+            if feature.wild(extremes[:, first[feature.name]]).any():
+                wild = feature.wild(x[:, first[feature.name]])
+                more = f", like {wild.sum() - 1:,} more" if wild.sum() > 1 else ""
+                notes.append(
+                    f"{cite(frame[columns[feature.name]], wild)}, far from the column's usual values{more}. "
+                    "It is read as just beyond them. If it stands for a gap, empty the cell."
+                )
+        return notes if len(notes) <= 5 else [*notes[:4], f"{len(notes) - 4:,} more columns have such cells."]
 
     @property
     def levels(self) -> list[int]:
@@ -275,7 +303,8 @@ def _fit_scales(column: pd.Series, feature: Feature, values: np.ndarray) -> Feat
         feature.note += f", {gaps:,} gap{'s' * (gaps > 1)} filled with the median and flagged"
     elif seen.min() == seen.max():
         return _left_out(column, "constant")
-    for part in _parts(seen, feature.cycles):
+    feature.usual = usual_range(seen)
+    for part in _parts(drawn_in(seen, *feature.usual), feature.cycles):
         median = float(np.median(part[:: 1 + len(part) // MEDIAN_ROWS]))
         size = float(max(part.max(), -part.min())) or 1.0  # squares of very large or small numbers leave float64
         unit = (np.append(part, np.full(gaps, median)) if gaps else part) / size

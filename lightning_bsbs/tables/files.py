@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -18,6 +19,7 @@ from lightning_bsbs.tables.values import numbers_if_all
 
 WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".xlsb", ".ods"}
 PARQUET = {".parquet", ".pq"}
+NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # with a gap, NumPy's would become floats
 REFUSED = {".zip", ".xz", ".7z", ".tar", ".json", ".jsonl", ".npy", ".npz", ".pkl", ".feather"}
 
 
@@ -86,7 +88,7 @@ def _by_position(frame: pd.DataFrame) -> pd.DataFrame:
 def _read_parquet(path: Path) -> pd.DataFrame:
     dataset = pa.parquet.ParquetDataset(path)
     check_size(sum(part.count_rows() for part in dataset.fragments), len(dataset.schema))
-    frame = dataset.read().to_pandas(split_blocks=True, self_destruct=True)
+    frame = dataset.read().to_pandas(split_blocks=True, self_destruct=True, types_mapper=NULLABLE.get)
     pa.default_memory_pool().release_unused()
     return _by_position(frame)
 
@@ -95,7 +97,8 @@ def _read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Se
     with pd.ExcelFile(path, engine="calamine") as book:
         names = book.sheet_names if reading.sheet is None else [_find_sheet(book.sheet_names, reading.sheet)]
         sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
-    rows = {name: _sheet_rows(sheet) for name, sheet in sheets.items()}
+        merged = {name: book.book.get_sheet_by_name(name).merged_cell_ranges or [] for name in names}
+    rows = {name: _sheet_rows(sheet.to_numpy()) for name, sheet in sheets.items()}
     headers = {name: find_header(rows[name], expect, reading.header) for name in names if rows[name]}
     if not headers:
         raise UsageError("The sheet is empty.")
@@ -106,11 +109,18 @@ def _read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Se
     header = headers[name]
     if not reading.header:
         check_header(header, expect)
-    body = [row for row in rows[name] if row.line > header.line]
+    cells = sheets[name].to_numpy(copy=True)
+    for (top, left), (bottom, _) in merged[name]:
+        if header.line <= top < len(cells) and left < cells.shape[1]:
+            cells[top : bottom + 1, left] = cells[top, left]
+    body = [row for row in _sheet_rows(cells) if row.line > header.line]
     check_size(len(body), len(header.cells))
     frame = pd.DataFrame([row.cells for row in body], [row.line for row in body], column_names(header.cells), object)
     numbers = partial(numbers_if_all, decimal=reading.decimal, usual=None, doubted=".,")
-    return tidy(frame.mask(frame == "").infer_objects(), header, among(frame.columns, text), numbers)
+    frame, verbatim = frame.mask(frame == ""), among(frame.columns, text)
+    for column in frame.columns.difference(list(verbatim)):
+        frame[column] = frame[column].infer_objects()
+    return tidy(frame, header, verbatim, numbers)
 
 
 def _find_sheet(names: list[str], sheet: str | int) -> str:
@@ -120,6 +130,13 @@ def _find_sheet(names: list[str], sheet: str | int) -> str:
     return known[name_key(sheet)]
 
 
-def _sheet_rows(sheet: pd.DataFrame) -> list[Row]:
-    trimmed = ([cell.strip() if isinstance(cell, str) else cell for cell in row] for row in sheet.to_numpy().tolist())
+def _sheet_rows(sheet: np.ndarray) -> list[Row]:
+    trimmed = ([_sheet_cell(cell) for cell in row] for row in sheet.tolist())
     return [Row(line, cells) for line, cells in enumerate(trimmed, 1) if any(cell != "" for cell in cells)]
+
+
+def _sheet_cell(cell: object) -> object:
+    """A workbook's numbers are floats, and one that pandas has made a long integer of would show made-up digits."""
+    if isinstance(cell, int) and abs(cell) >= 2**53:
+        return float(cell)
+    return cell.strip() if isinstance(cell, str) else cell

@@ -264,11 +264,3 @@ def as_times(column: pd.Series, reading: Reading = AUTOMATIC) -> np.ndarray:
     if holds_dates(column):
         return checked(parse_dates(column, reading.dayfirst), column).values
     return as_numbers(column, reading)
-
-
-def as_groups(column: pd.Series) -> np.ndarray:
-    """A code from 0 for each group. A row without a group is a group of its own."""
-    codes, keys = spellings(column)
-    alone = codes == keys.index("")
-    codes[alone] = len(keys) + np.arange(alone.sum())
-    return pd.factorize(codes)[0]

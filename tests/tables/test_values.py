@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import Reading, as_groups, as_numbers, as_times
+from lightning_bsbs.tables import Reading, as_numbers, as_times
 
 
 def column(*cells):
@@ -83,8 +83,3 @@ def test_a_cell_that_breaks_the_columns_order_is_named(cell):
 
 def test_times_may_be_numbers():
     assert as_times(column("2020", "2021,5"), Reading()).tolist() == [2020, 2021.5]
-
-
-def test_groups_merge_spellings_and_leave_gaps_apart():
-    cells = column("Ann", " ann", 1, "1.0", None, "", "12345678901234567890", "12345678901234567891")
-    assert as_groups(cells).tolist() == [0, 0, 1, 1, 2, 3, 4, 5]

@@ -1,0 +1,50 @@
+"""Keeping a few wild numbers, such as the placeholder 9999999999, from drowning the rest of their column."""
+
+import numpy as np
+import pandas as pd
+
+WILD_BEYOND = 30
+"""How many times farther from the middle than most of a column's different values."""
+WORTH_A_NOTE = 5
+"""How many widths of the usual range outside it."""
+
+
+def usual_range(values: np.ndarray) -> list[float]:
+    """The lowest and the highest of the finite values that are not wild."""
+    # Each value counts once, so that a placeholder is found however many rows have it.
+    different = np.unique(values[:: 1 + len(values) // 5000])
+    if len(different) < 50:
+        different = np.sort(pd.unique(values))
+    count, low, high = len(different), values.min(), values.max()
+    middle = different[(count - 1) // 2]
+    with np.errstate(over="ignore"):
+        reach = WILD_BEYOND * np.sort(abs(different - middle))[-1 - min(count // 2, max(5, count // 10))]
+        if reach > 1e-12 * abs(middle) and max(high - middle, middle - low) > reach:  # else it is rounding noise
+            usual = values[abs(values - middle) <= reach]
+            low, high = usual.min(), usual.max()
+    return [float(low), float(high)]
+
+
+def far_limits(low: float, high: float) -> np.ndarray:
+    """Where values become worth a note."""
+    margin = WORTH_A_NOTE * (high - low) or np.inf
+    return np.array([low - margin, high + margin])
+
+
+def wild_values(values: np.ndarray) -> np.ndarray:
+    finite = values[np.isfinite(values)]
+    low, high = far_limits(*usual_range(finite)) if len(finite) else (0, 0)
+    return (values < low) | (values > high)
+
+
+def drawn_in(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """The values in their order, with those outside the range at most its width away from it."""
+    outside, width = (values < low) | (values > high), high - low
+    if not outside.any() or not 0 < width < 1e300:
+        return values
+    edge = values[outside].clip(low, high)
+    with np.errstate(over="ignore"):
+        excess = (values[outside] - edge) / width
+    values = values.copy()
+    values[outside] = edge + np.sign(excess) * width * (1 - 1 / (1 + np.log1p(abs(excess))))
+    return values
