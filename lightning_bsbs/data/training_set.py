@@ -101,6 +101,7 @@ class TrainingSet:
         self.schema = Schema(labels, codec, settings.roles)
         rows = codec.rows(samples, y, coding)
         self.real = Part(rows, replace(samples, inputs=None, labels=None), y, trains[None])
+        self.notes += [*samples.notes, *codec.wild_cells(samples, rows)]
         del samples
         if ask:  # again, now that the columns and the training rows are known; the folds stay as they are
             self.request = ask(replace(outline, counts=self.real_counts, levels=codec.levels))
@@ -275,6 +276,7 @@ class TrainingSet:
         roles = replace(self.settings.roles, time=None, weight=None)
         samples = self.schema.read(source, roles, self.coding.reading, Roles(weight=self.settings.roles.weight))
         part = self.schema.encode(samples, self.coding)
+        self.notes += samples.notes
         if unlabelled := np.count_nonzero(part.y < 0):
             self.notes.append(f"{unlabelled:,} validation or test rows have no label and are left out.")
         if not part.layout.size:
