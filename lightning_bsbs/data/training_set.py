@@ -178,7 +178,9 @@ class TrainingSet:
             require(values.min() >= 0, "A dataset's lowest class number", int(values.min()), "0 or more")
             labels = tables.Labels(list(range(values.max() + 1)), int(labels.names[labels.positive]))
         elif val is not None:
-            extra = labels_in(read(val, self.settings.roles, self.settings.coding.reading))
+            extra = labels_in(
+                read(val, replace(self.settings.roles, time=None, weight=None), self.settings.coding.reading)
+            )
             try:
                 labels.encode(extra)
             except UsageError:  # a class that only the validation rows have

@@ -35,7 +35,7 @@ def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
             f"Column {column.name!r} names each group only once, so its blank cells continue the group above them. "
             f"That makes {len(np.unique(groups)):,} groups."
         )
-    return pd.util.hash_array(keys.to_numpy(object)).view(np.int64)[groups], notes
+    return pd.util.hash_array(np.append(keys.to_numpy(object), "")).view(np.int64)[groups], notes
 
 
 def _check_digits(column: pd.Series) -> None:
@@ -67,11 +67,11 @@ def _near_twins(column: object, names: pd.Series, codes: np.ndarray) -> list[str
 def _filled_down(column: pd.Series, groups: np.ndarray) -> np.ndarray:
     """Where no name repeats, a blank can only mean "as above": otherwise there would be no groups at all."""
     named = groups >= 0
-    if not named[0] or np.bincount(groups[named]).max() > 1:
+    if not named.any() or np.bincount(groups[named]).max() > 1:
         blanks = column.index[~named]
         more = f", nor have {len(blanks) - 1:,} more" if len(blanks) > 1 else ""
         raise UsageError(
             f"Line {blanks[0]} has no group in column {column.name!r}{more}. Such a row could belong to any group. "
             "Fill the cell in, with a new name if the row stands alone, or delete the row."
         )
-    return groups[named][np.cumsum(named) - 1]
+    return np.append(-1, groups[named])[np.cumsum(named)]

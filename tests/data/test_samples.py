@@ -22,7 +22,7 @@ def test_totals_wild_cells_and_filled_groups_are_said_aloud(capsys):
 @pytest.mark.parametrize("wrap", [list, lambda ids: pd.Series([None, *ids[1:]], dtype="Int64")])
 def test_long_groups_with_a_gap_stay_apart_beside_arrays(wrap):
     groups = wrap([np.nan, 2**60, 2**60 + 1])
-    assert read(Arrays(np.eye(3), groups=groups), Roles(), tables.Reading()).groups.tolist() == [0, 1, 2]
+    assert len(set(read(Arrays(np.eye(3), groups=groups), Roles(), tables.Reading()).groups)) == 3
 
 
 def test_the_default_network_sees_small_differences_between_large_numbers():

@@ -39,7 +39,7 @@ def workbook(path, rows, *merged):
 )
 def test_groups_are_told_apart_and_each_choice_is_said(cells, groups, note):
     codes, notes = as_groups(column(*cells))
-    assert codes.tolist() == groups
+    assert pd.factorize(codes)[0].tolist() == groups
     assert note in "".join(notes) and bool(notes) == bool(note)
 
 
@@ -71,7 +71,7 @@ def test_ids_with_a_gap_keep_every_digit(tmp_path, form):
     else:
         source = pd.DataFrame({"g": pd.Series(ids, dtype="Int64").astype(form)})
     cells = read_table(source, expect=["g"], text=["g"])["g"]
-    assert as_groups(cells)[0].tolist() == list(range(6))
+    assert len(set(as_groups(cells)[0])) == 6
     write_csv(as_ids(cells).to_frame().assign(x=1), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split()[1:] == [f"{cell},1" for cell in typed]
 
