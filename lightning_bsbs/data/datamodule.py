@@ -62,7 +62,7 @@ class ImbalancedDataModule(LightningDataModule):
             otherwise none.
         image_size: The side that images are resized to. By default their usual one, up to what suits the network.
         transform: torchvision transforms for all images, as objects, names or class_path and init_args.
-        augment: The same for training images only. True is a small shift and mirror, and false is none.
+        augment: The same for training images only. True is a small shift, and false is none.
         separator: The character between the cells of a text file, where it is ambiguous.
         decimal: The decimal mark, where it is ambiguous.
         header: The line that holds the column names, from 1, where it is ambiguous.

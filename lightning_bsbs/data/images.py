@@ -86,12 +86,11 @@ def glimpse(file: str) -> int:
 
 
 def shift(image: Tensor) -> Tensor:
-    """The default augmentation: move the image a little, and mirror one that is large enough to be a photo."""
+    """The default augmentation: move the image a little. A plain border shows how far, as a place may be a class."""
     side = image.shape[-1]
     reach = max(1, side // 14)
-    top, left, mirror = torch.randint(2 * reach + 1, (3,)).tolist()
-    image = F.pad(image, [reach] * 4, mode="replicate")[:, top : top + side, left : left + side]
-    return image.flip(-1) if side > 32 and mirror % 2 else image
+    top, left = torch.randint(2 * reach + 1, (2,)).tolist()
+    return F.pad(image, [reach] * 4, value=torch.rand(()).item())[:, top : top + side, left : left + side]
 
 
 class Images:

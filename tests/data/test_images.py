@@ -11,7 +11,7 @@ from torchvision import models
 from torchvision.transforms import v2
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
-from lightning_bsbs.data.images import decode, scaled
+from lightning_bsbs.data.images import decode, scaled, shift
 from lightning_bsbs.nets import Task, TorchVision
 from tests.kit import bsbs, fit, same_weights, trainer
 
@@ -127,6 +127,17 @@ def test_augmentation_touches_training_rows_only(augment):
     draw("photos")
     for loader, same in (("train_dataloader", False), ("val_dataloader", True)):
         assert torch.equal(*(next(iter(getattr(one, loader)()))[0] for one in (data, plain))) == same
+
+
+def test_the_default_augmentation_keeps_left_and_right_and_shows_where_the_frame_was():
+    torch.manual_seed(0)
+    image, offsets = 2 + torch.arange(56.0).expand(1, 56, 56), set()
+    for _ in range(100):
+        row = shift(image)[0, 28]
+        border = int((row[-4:] < 2).sum() - (row[:4] < 2).sum())
+        assert torch.equal(row[4:-4], image[0, 0, 4:-4] + border)
+        offsets.add(border)
+    assert offsets == set(range(-4, 5))
 
 
 def test_a_named_transform_is_stored_and_an_object_must_be_given_again():
