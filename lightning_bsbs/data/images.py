@@ -85,6 +85,12 @@ def glimpse(file: str) -> int:
         return zlib.crc32(opened.read(8192)) + (Path(file).stat().st_size << 32)
 
 
+def normalisation(channels: int) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation by which every image is normalised: ImageNet's."""
+    mean, std = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]) if channels == 3 else ([0.449], [0.226])
+    return torch.tensor(mean).view(-1, 1, 1), torch.tensor(std).view(-1, 1, 1)
+
+
 def shift(image: Tensor) -> Tensor:
     """The default augmentation: move the image a little. A plain border shows how far, as a place may be a class."""
     side = image.shape[-1]
@@ -113,9 +119,7 @@ class Images:
         self.room = room
         self.kept: dict[int, tuple[np.ndarray, float]] = {}
         self.files, self.y, self.channels, self.side, self.steps, self.jitter = files, y, channels, side, steps, jitter
-        # ImageNet's figures, which pretrained networks expect
-        self.mean = torch.tensor([0.485, 0.456, 0.406] if channels == 3 else [0.449]).view(-1, 1, 1)
-        self.std = torch.tensor([0.229, 0.224, 0.225] if channels == 3 else [0.226]).view(-1, 1, 1)
+        self.mean, self.std = normalisation(channels)
 
     def __len__(self) -> int:
         return len(self.files)

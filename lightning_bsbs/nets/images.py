@@ -1,10 +1,14 @@
 """Networks for images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
+from lightning_bsbs.data.images import normalisation
 from lightning_bsbs.data.request import Outline
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.nets.base import Network, Recipe, Task, channels_last
@@ -48,31 +52,46 @@ class SmallCNN(Network):
 
 @dataclass
 class TorchVision(Network):
-    """Any of torchvision's classifiers by name, with a last layer that fits the classes."""
+    """Any of torchvision's classifiers by name, with a last layer that fits the classes.
+
+    Args:
+        name: Such as resnet18.
+        pretrained: Whether to start from torchvision's default weights.
+        side: Images are resized to this. By default that of the pretrained weights.
+        mean_and_std: Each colour's, by which image files are normalised. By default those of the pretrained weights.
+    """
 
     name: str = "resnet18"
     pretrained: bool = False
+    side: int | None = None
+    mean_and_std: list[list[float]] | None = None
 
     def __post_init__(self) -> None:
         if self.name not in (known := torchvision_names()):
             raise UsageError(f"torchvision has no classifier {self.name!r}. {suggest(self.name, known)}")
+        require(self.side is None or self.side >= 32, "--model.net.side", self.side, "at least 32")
+        figures = self.mean_and_std
+        fits = figures is None or ([*map(len, figures)] == [3, 3] and min(figures[1]) > 0)
+        require(fits, "--model.net.mean_and_std", figures, "three means and three standard deviations above 0")
+
+    @property
+    def largest_side(self) -> int:  # type: ignore[override]
+        return self.side or Network.largest_side
+
+    def settled(self, outline: Outline) -> "TorchVision":
+        if not self.pretrained:
+            return self
+        own = self._weights.transforms()
+        # How the user's own tensors are scaled is not known.
+        figures = [list(own.mean), list(own.std)] if outline.kind == "images" else None
+        return replace(self, side=self.side or own.crop_size[0], mean_and_std=self.mean_and_std or figures)
 
     def recipe(self, outline: Outline) -> Recipe:
-        return Recipe(batch_size=32, lr=1e-4 if self.pretrained else 1e-3, epochs=50, patience=8)
+        return Recipe(batch_size=_BATCH, lr=1e-4 if self.pretrained else 1e-3, epochs=50, patience=8)
 
     def build(self, task: Task) -> nn.Module:
-        from torchvision import models
-
         require(len(task.shape) == 3, f"The input of {self.name}", task.shape, "images")
-        weights = models.get_model_weights(self.name).DEFAULT
-        options = {"init_weights": True, "transform_input": self.pretrained} if self.name in _AUXILIARY else {}
-        if self.pretrained and task.x is not None:
-            try:
-                net = models.get_model(self.name, weights=weights)
-            except OSError as error:
-                raise UsageError(f"Cannot download the weights of {self.name} from {weights.url} ({error}).") from error
-        else:
-            net = models.get_model(self.name, **options)
+        net = self._original(download=self.pretrained and task.x is not None)
         for head in _AUXILIARY.get(self.name, ()):
             setattr(net, head, None)
         name, last = [pair for pair in net.named_modules() if isinstance(pair[1], nn.Linear | nn.Conv2d)][-1]
@@ -80,10 +99,40 @@ class TorchVision(Network):
         net.set_submodule(
             name, nn.Linear(last.in_features, task.classes) if linear else nn.Conv2d(last.in_channels, task.classes, 1)
         )
-        least = max(32, *weights.meta["min_size"])
-        return _Fitted(net, getattr(net, "image_size", None) or (least if min(task.shape[1:]) < least else None))
+        least, side = max(32, *self._weights.meta["min_size"]), self.side or min(task.shape[1:])
+        side = getattr(net, "image_size", None) or (least if side < least else self.side)
+        colours = _Renormalised(task.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
+        fitted = _Fitted(net, side, colours)
+        if task.x is not None and task.counts is not None:
+            _follow_statistics(fitted, task.x[:16].float(), steps=float(task.counts.sum()) / _BATCH)
+        return fitted
+
+    @property
+    def _weights(self) -> Any:
+        from torchvision import models
+
+        return models.get_model_weights(self.name).DEFAULT
+
+    def _original(self, download: bool) -> nn.Module:
+        """Without the download, it has the shape that the weights would have given it."""
+        from torchvision import models
+
+        options: dict[str, Any] = {}
+        if download:
+            options = {"weights": self._weights}
+        elif self.name in _AUXILIARY:
+            options = {"init_weights": True, "transform_input": self.pretrained}
+        elif self.pretrained and self.name.startswith("vit_"):
+            options = {"image_size": self._weights.meta["min_size"][0]}
+        try:
+            return models.get_model(self.name, **options)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot download the weights of {self.name} from {self._weights.url} ({error})."
+            ) from error
 
 
+_BATCH = 32
 _AUXILIARY = {"googlenet": ("aux1", "aux2"), "inception_v3": ("AuxLogits",)}
 
 
@@ -93,14 +142,41 @@ def torchvision_names() -> list[str]:
     return models.list_models(models)
 
 
-class _Fitted(nn.Module):
-    """Gives a network the three channels and the `side` that it needs, and takes only its main output."""
+def _follow_statistics(net: nn.Module, x: Tensor, steps: float) -> None:
+    """Start batch normalisation from the rows `x`, and let it keep up within an epoch of so many `steps`.
 
-    def __init__(self, net: nn.Module, side: int | None) -> None:
+    At torchvision's own pace that takes up to thousands of steps, during which a model predicts at chance.
+    """
+    update_bn([x], net)
+    for layer in net.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = min(0.5, max(0.1, 1 / steps))
+
+
+class _Renormalised(nn.Module):
+    """From the normalisation that image files are loaded with to another."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, channels: int, mean_and_std: list[list[float]]) -> None:
         super().__init__()
-        self.net, self.side = net, side
+        (loaded_mean, loaded_std), (mean, std) = normalisation(channels), torch.tensor(mean_and_std).view(2, 3, 1, 1)
+        self.register_buffer("scale", loaded_std / std, persistent=False)
+        self.register_buffer("offset", (loaded_mean - mean) / std, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.offset
+
+
+class _Fitted(nn.Module):
+    """Gives a network the three channels, `side` and `colours` that it needs, and takes only its main output."""
+
+    def __init__(self, net: nn.Module, side: int | None, colours: nn.Module) -> None:
+        super().__init__()
+        self.net, self.side, self.colours = net, side, colours
 
     def forward(self, x: Tensor) -> Tensor:
         x = nn.functional.interpolate(x, (self.side, self.side), mode="bilinear") if self.side else x
-        outputs = self.net(x.expand(-1, 3, -1, -1))
+        outputs = self.net(self.colours(x).expand(-1, 3, -1, -1))
         return outputs[0] if isinstance(outputs, tuple) else outputs

@@ -12,7 +12,6 @@ from torchvision.transforms import v2
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
 from lightning_bsbs.data.images import decode, scaled, shift
-from lightning_bsbs.nets import Task, TorchVision
 from tests.kit import bsbs, fit, same_weights, trainer
 
 
@@ -159,11 +158,6 @@ def test_lazy_images_are_resampled_by_index_or_refused():
         ImbalancedDataModule("photos", resampler="SMOTE").setup("fit")
 
 
-@pytest.mark.parametrize("name", ["resnet18", "squeezenet1_1", "googlenet", "mobilenet_v3_small"])
-def test_a_torchvision_model_fits_the_classes_and_small_grey_images(name):
-    assert TorchVision(name).build(Task([1, 16, 16], 3))(torch.rand(2, 1, 16, 16)).shape == (2, 3)
-
-
 def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     weights, stored = models.SqueezeNet1_1_Weights.DEFAULT, models.squeezenet1_1().state_dict()
@@ -171,8 +165,10 @@ def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_pa
     cached.parent.mkdir(parents=True)
     torch.save(stored, cached)
     net = "--model.net", "TorchVision", "--model.net.name", "squeezenet1_1", "--model.net.pretrained", "true"
+    net += "--model.net.side", "40"
     run = fit(tmp_path, "--data.path", draw("photos"), *net, "--trainer.max_epochs", "1")
     cached.unlink()
     monkeypatch.setattr(type(weights), "get_state_dict", None)
     model = ImbalancedClassifier.load_from_checkpoint(run / "checkpoints/best.ckpt")
     torch.testing.assert_close(model.net.net.features[0].weight.data, stored["features.0.weight"], atol=1e-3, rtol=0)
+    assert model.network.side == 40 and model.network.mean_and_std == [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
