@@ -117,8 +117,8 @@ class Given(Network):
 
 
 def channels_last(net: nn.Module) -> nn.Module:
-    """The layout in which convolutions are quickest."""
-    return net.to(memory_format=torch.channels_last)
+    """The layout in which convolutions are quickest. Not where `net` may go to MPS, whose batch norm gets it wrong."""
+    return net if torch.backends.mps.is_available() else net.to(memory_format=torch.channels_last)
 
 
 @contextmanager

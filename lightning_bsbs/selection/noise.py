@@ -89,7 +89,9 @@ class NoiseBank:
 
     def draw(self, offsets: Tensor) -> Tensor:
         """For each offset, a row's worth of noise."""
-        rows = self.windows.index_select(0, offsets.flatten().to(self.windows.device, non_blocking=True))
+        rows = self.windows.index_select(
+            0, offsets.flatten().to(self.windows.device, non_blocking=self.windows.is_cuda)
+        )
         noise = rows.view(*offsets.shape, *self.shape)
         return noise if self.scale is None else noise.mul_(self.scale)
 

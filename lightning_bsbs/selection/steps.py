@@ -125,7 +125,7 @@ class Steps:
         scale = scale.reshape(len(real), -1)
         if schedule.weights is not None:
             scale[:, : schedule.length - low] *= schedule.weights[:, low:high]
-        steps = self._mine(scale).to(like.dtype).to(like.device, non_blocking=True)
+        steps = self._mine(scale).to(like.dtype).to(like.device, non_blocking=like.is_cuda)
         return list(zip(steps.unbind(), [1.0] * len(steps) if whole else gains[0].tolist(), strict=True))
 
     def _add_noise(self, noise: Noise, batch: Any) -> None:
