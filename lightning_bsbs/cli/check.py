@@ -4,28 +4,28 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from statistics import median
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs.callback import BSBSCallback
 from lightning_bsbs.cli.parser import Parser
 from lightning_bsbs.data.datamodule import ImbalancedDataModule
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.module import ImbalancedClassifier
 from lightning_bsbs.nets import MLP, Task
 from lightning_bsbs.prediction import predict
 from lightning_bsbs.quiet import quiet_trainer
 
-Finding = tuple[bool, str]
+Finding = tuple[bool | None, str]
+"""Whether a part passed, or None where it does not apply; and what it found."""
 
 
 class Plain(LightningModule):
@@ -49,8 +49,6 @@ class Stalls(Callback):
 
     def __init__(self) -> None:
         self.steps = self.stalled = 0
-        self.recorder = warnings.catch_warnings(record=True)
-        self.caught: list[Any] = []
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.recorder = warnings.catch_warnings(record=True, action="always")
@@ -71,6 +69,8 @@ class Checks:
         self.x = (rng.normal(size=(rows, 100)) + self.y[:, None] * (np.arange(100) < 8)).astype(np.float32)
 
     def parity_with_the_cpu(self) -> Finding:
+        if self.device == "cpu":
+            return None, "needs a GPU"
         fits = (
             self._fit(BSBSCallback(k=0.2, noise=0.1), MLP(), accelerator=device, precision="64-true")
             for device in (self.device, "cpu")
@@ -82,23 +82,28 @@ class Checks:
         kinds = ["32-true", "bf16-mixed", *(["16-mixed"] if self.device == "cuda" else [])]
         trainers = {kind: self._fit(BSBSCallback(), None, precision=kind, gradient_clip_val=1.0)[1] for kind in kinds}
         areas = {kind: float(trainer.callback_metrics["val/roc_auc"]) for kind, trainer in trainers.items()}
-        return np.ptp(list(areas.values())) < 0.02, "ROC AUC " + ", ".join(f"{a:.3f} in {k}" for k, a in areas.items())
+        low, high = np.quantile(list(areas.values()), [0, 1])
+        return low > max(0.7, high - 0.02), "ROC AUC " + ", ".join(f"{a:.3f} in {k}" for k, a in areas.items())
 
     def resume(self) -> Finding:
+        steps: list[int] = []
+        counter = LambdaCallback(on_train_batch_end=lambda trainer, *_: steps.append(trainer.global_step))
+        stop, net = len(self.y) // 64 + 3, MLP(dropout=0.2)
         with tempfile.TemporaryDirectory() as folder:
-            saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=len(self.y) // 64 + 3, save_top_k=-1)
-            whole = self._fit(BSBSCallback(noise=0.1), MLP(dropout=0.2), saver, enable_checkpointing=True)[0]
-            resumed = self._fit(BSBSCallback(noise=0.1), MLP(dropout=0.2), resume=min(Path(folder).iterdir()))[0]
-        same = all(torch.equal(a, b) for a, b in zip(whole.parameters(), resumed.parameters(), strict=True))
-        return same, f"the weights after a stop in mid-epoch are {'' if same else 'not '}the same, bit for bit"
+            saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=stop, save_top_k=-1)
+            whole = self._fit(BSBSCallback(noise=0.1), net, saver, enable_checkpointing=True)[0]
+            resumed = self._fit(BSBSCallback(noise=0.1), net, counter, resume=f"{folder}/step={stop}.ckpt")[0]
+        if steps[:1] != [stop + 1]:  # a run that starts again ends with the same weights, too
+            return False, f"the run did not go on from step {stop}"
+        same = all(map(torch.equal, whole.parameters(), resumed.parameters()))
+        return same, f"the weights after a stop at step {stop} are {'' if same else 'not '}the same, bit for bit"
 
     def no_synchronisation(self) -> Finding:
-        if self.device != "cuda":
-            return True, "does not apply to the CPU"
-        stalls = Stalls()
-        self._fit(BSBSCallback(noise=0.1), None, stalls)
+        if self.device == "cpu":
+            return None, "needs a GPU"
+        self._fit(BSBSCallback(noise=0.1), None, stalls := Stalls())
         # Setting up the noise copies to the device once.
-        return stalls.stalled <= 1, f"{stalls.stalled} of {stalls.steps} forward and backward passes waited"
+        return stalls.stalled <= 1 < stalls.steps, f"{stalls.stalled} of {stalls.steps} steps waited for the device"
 
     def speed(self) -> Finding:
         def plain() -> None:
@@ -106,12 +111,11 @@ class Checks:
             with quiet_trainer([], accelerator=self.device, devices=1, max_epochs=3) as trainer:
                 trainer.fit(Plain(MLP().build(Task([100], 2))), loader)
 
-        def ours(members: int) -> Callable[[], Any]:
-            return lambda: self._fit(BSBSCallback(k=0.2), MLP(), members=members, val_size=0)
-
-        turns = [[_seconds(job) for job in (plain, ours(1), ours(13))] for _ in range(3)]
-        one, many = (median(turn[0] / turn[index] for turn in turns) for index in (1, 2))
-        return True, f"{one:.1f}x plain Lightning for one model, {13 * many:.1f}x for each of 13 members"
+        ours = [partial(self._fit, net=MLP(), members=members, val_size=0) for members in (1, 13)]
+        turns = [[_seconds(plain), *(_seconds(fit, BSBSCallback(k=0.2)) for fit in ours)] for _ in range(3)]
+        one, each = np.median([[base / alone, 13 * base / stacked] for base, alone, stacked in turns], axis=0)
+        found = f"{one:.1f}x plain Lightning for one model (least 0.5), {each:.1f}x for each of 13 members (least 2)"
+        return one >= 0.5 and each >= 2, found
 
     def _fit(
         self,
@@ -133,27 +137,23 @@ class Checks:
 
 def check_command(args: list[str]) -> int:
     parser = Parser(prog="bsbs check", description="Check the GPU path on this machine.")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the checks themselves.")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu skips the parts for a GPU.")
     parser.add_argument("--rows", type=int, default=20_000, help="The size of the made-up table.")
     config = parser.parse_args(args)
+    require(config.rows >= 500, "--rows", config.rows, "at least 500")
     if config.device == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"torch {torch.__version__} finds no CUDA device. `--device cpu` runs the checks on the CPU.")
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if config.device == 'cuda' else 'the CPU'}")
     checks, failures = Checks(config.device, config.rows), 0
-    for check in (
-        checks.parity_with_the_cpu,
-        checks.mixed_precision,
-        checks.resume,
-        checks.no_synchronisation,
-        checks.speed,
-    ):
-        passed, found = check()
-        failures += not passed
-        print(f"{'ok    ' if passed else 'FAILED'} {check.__name__.replace('_', ' ')}: {found}", flush=True)
+    for part in ("parity_with_the_cpu", "mixed_precision", "resume", "no_synchronisation", "speed"):
+        passed, found = getattr(checks, part)()
+        verdict = "skipped" if passed is None else "ok" if passed else "FAILED"
+        failures += verdict == "FAILED"
+        print(f"{verdict:7} {part.replace('_', ' ')}: {found}", flush=True)
     return int(failures > 0)
 
 
-def _seconds(job: Callable[[], Any]) -> float:
+def _seconds(job: Callable[..., Any], *args: Any) -> float:
     start = time.perf_counter()
-    job()
+    job(*args)
     return time.perf_counter() - start

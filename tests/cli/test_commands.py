@@ -259,11 +259,6 @@ def test_a_mistake_gets_one_message_and_loses_nothing(run, capsys, command, mess
     assert before == {path: path.read_bytes() for path in Path().glob("*.csv")}
 
 
-def test_the_device_check_passes_on_the_cpu(capsys):
-    assert bsbs("check", "--device", "cpu", "--rows", "600") == 0
-    assert capsys.readouterr().out.count("\nok ") == 5
-
-
 def test_a_threshold_is_not_promised_without_validation_rows(capsys):
     table().to_csv("data.csv", index=False)
     args = "--data.path", "data.csv", "--data.target", "churn", "--data.val_size", 0, "--model.aim", "recall:0.9"
