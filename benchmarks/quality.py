@@ -8,23 +8,22 @@ import pandas as pd
 import torch
 
 from benchmarks import tables, trees
-from benchmarks.store import cell, markdown
+from benchmarks.store import baseline_cell, cell, markdown
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.calibration import fit_calibration, log_softmax
 from lightning_bsbs.decision import Aim
 from lightning_bsbs.metrics import Outcome, Truth, score
 
 
-def ours(x, y, x_test, effort="normal"):
+def ours(key, x, y, x_test, effort="normal"):
     model = BSBSClassifier(effort, random_state=0).fit(x, y)
     return model.validation_.log_probs, model.validation_.y, np.log(model.predict_proba(x_test).clip(1e-300))
 
 
-def baseline(fit, calibrated, x, y, x_test):
+def baseline(fit, calibrated, key, x, y, x_test):
     """Forests' votes are no probabilities, so they get our calibration."""
-    held, test = (
-        np.log(p.clip(1e-4 if calibrated else 1e-300)) for p in fit(x, y, x_test, n_jobs=torch.get_num_threads())
-    )
+    found = baseline_cell(key, lambda: [p.tolist() for p in fit(x, y, x_test, n_jobs=torch.get_num_threads())])
+    held, test = (np.log(np.clip(p, 1e-4 if calibrated else 1e-300, None)) for p in found)
     if calibrated:
         scale, bias = fit_calibration(held, Truth.of(y), np.bincount(y) / len(y))
         held, test = (log_softmax(scale * log_probs + bias) for log_probs in (held, test))
@@ -41,8 +40,8 @@ MODELS = {
 }
 
 
-def run(model, x, y, train, test):
-    held, held_y, log_probs = MODELS[model](x.iloc[train], y[train], x.iloc[test])
+def run(model, key, x, y, train, test):
+    held, held_y, log_probs = MODELS[model](key, x.iloc[train], y[train], x.iloc[test])
     positive, scores = int(np.bincount(y).argmin()), {}
     for aim in map(Aim, ("f1_macro", "balanced_accuracy")):
         predictions = aim.decide(log_probs, aim.tune(held, Truth.of(held_y), positive), positive, None)
@@ -58,7 +57,8 @@ def main(models):
         y = np.unique(labels, return_inverse=True)[1]
         for fold, split in enumerate(tables.outer_folds(name, y)):
             for model in models:
-                scores = cell(f"quality/{model}/{name}_{fold}", partial(run, model, x, y, *split))
+                key = f"quality/{model}/{name}_{fold}"
+                scores = cell(key, partial(run, model, key, x, y, *split))
                 rows.append({"table": name, "model": model, **scores})
     results = pd.DataFrame(rows)
     for metric in results.columns[2:]:

@@ -1,5 +1,6 @@
 """Time and memory on large tables, through Python and the command line: `python -m benchmarks.scale`."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ def table(rows):
         for index, count in enumerate([2, 3, 5, 8, 12, 20, 50, rows // 10]):
             frame[f"c{index}"] = pd.Series(rng.integers(count, size=rows)).astype(str).radd("k")
         frame["y"] = np.where(frame.x0 + frame.x1 * frame.x2 + rng.normal(size=rows) > 3.3, "yes", "no")
+        FOLDER.mkdir(parents=True, exist_ok=True)
         tables.write_csv(frame, path)
     return path
 
@@ -44,6 +46,7 @@ def peak(script):
 
 def fit(rows):
     """Fit once, and keep the run for its checkpoint."""
+    shutil.rmtree(FOLDER / f"scale_{rows}", ignore_errors=True)  # a stopped run would keep the name version_0
     args = [
         "fit",
         "--data.path",

@@ -1,20 +1,51 @@
-"""Finished cells of long benchmarks, so that a stopped one goes on."""
+"""Finished cells of long benchmarks, so that a stopped one goes on. Each version of the code has its own."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
 
-FOLDER = Path(os.environ.get("BSBS_RESULTS", "results"))
-FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+import lightning_bsbs
+from lightning_bsbs.atomic import replacing
+from lightning_bsbs.cli.presets import FOLDER as PRESETS
+
+BENCHMARKS = Path(__file__).parent
+FIGURES = BENCHMARKS.parent / "docs" / "figures"
 
 
-def cell(name, compute):
-    path = FOLDER / f"{name}.json"
-    if not path.exists():
-        result = json.dumps(compute())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(result)
-    return json.loads(path.read_text())
+def folder_for(*sources):
+    """The folder for results of the code and configs that are now in the folders `sources`."""
+    digest = hashlib.sha256()
+    for source in sources:
+        for file in sorted([*source.rglob("*.py"), *source.rglob("*.yaml")]):
+            digest.update(repr((file.relative_to(source).as_posix(), file.read_bytes())).encode())
+    return Path(os.environ.get("BSBS_RESULTS", "results"), digest.hexdigest()[:12])
+
+
+def cells(*sources):
+    """A `cell(name, compute)` that computes once for each version of `sources`."""
+    folder = folder_for(*sources)
+
+    def cell(name, compute):
+        path = folder / f"{name}.json"
+        if not path.exists():
+            result = json.dumps(compute())
+            if folder_for(*sources) != folder:  # subprocesses and late imports would run the new code
+                raise RuntimeError("The code changed while the benchmark ran. Run it from a copy.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as draft:
+                draft.write_text(result)
+        return json.loads(path.read_text())
+
+    return cell
+
+
+SOURCES = BENCHMARKS, Path(lightning_bsbs.__file__).parent, PRESETS
+FOLDER = folder_for(*SOURCES)
+"""For whatever else a benchmark keeps, such as runs, checkpoints and made-up data."""
+cell = cells(*SOURCES)
+baseline_cell = cells(BENCHMARKS)
+"""For results in which the package has no part, not even by scoring them."""
 
 
 def markdown(frame):
