@@ -99,8 +99,8 @@ class TorchVision(Network):
         net.set_submodule(
             name, nn.Linear(last.in_features, task.classes) if linear else nn.Conv2d(last.in_channels, task.classes, 1)
         )
-        least, side = max(32, *self._weights.meta["min_size"]), self.side or min(task.shape[1:])
-        side = getattr(net, "image_size", None) or (least if side < least else self.side)
+        least, given = max(32, *self._weights.meta["min_size"]), self.side or min(task.shape[1:])
+        side = getattr(net, "image_size", None) or (least if given < least else self.side)
         colours = _Renormalised(task.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
         fitted = _Fitted(net, side, colours)
         if task.x is not None and task.counts is not None:
