@@ -85,13 +85,18 @@ def glimpse(file: str) -> int:
         return zlib.crc32(opened.read(8192)) + (Path(file).stat().st_size << 32)
 
 
+def normalisation(channels: int) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation by which every image is normalised: ImageNet's."""
+    mean, std = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]) if channels == 3 else ([0.449], [0.226])
+    return torch.tensor(mean).view(-1, 1, 1), torch.tensor(std).view(-1, 1, 1)
+
+
 def shift(image: Tensor) -> Tensor:
-    """The default augmentation: move the image a little, and mirror one that is large enough to be a photo."""
+    """The default augmentation: move the image a little. A plain border shows how far, as a place may be a class."""
     side = image.shape[-1]
     reach = max(1, side // 14)
-    top, left, mirror = torch.randint(2 * reach + 1, (3,)).tolist()
-    image = F.pad(image, [reach] * 4, mode="replicate")[:, top : top + side, left : left + side]
-    return image.flip(-1) if side > 32 and mirror % 2 else image
+    top, left = torch.randint(2 * reach + 1, (2,)).tolist()
+    return F.pad(image, [reach] * 4, value=torch.rand(()).item())[:, top : top + side, left : left + side]
 
 
 class Images:
@@ -114,9 +119,7 @@ class Images:
         self.room = room
         self.kept: dict[int, tuple[np.ndarray, float]] = {}
         self.files, self.y, self.channels, self.side, self.steps, self.jitter = files, y, channels, side, steps, jitter
-        # ImageNet's figures, which pretrained networks expect
-        self.mean = torch.tensor([0.485, 0.456, 0.406] if channels == 3 else [0.449]).view(-1, 1, 1)
-        self.std = torch.tensor([0.229, 0.224, 0.225] if channels == 3 else [0.226]).view(-1, 1, 1)
+        self.mean, self.std = normalisation(channels)
 
     def __len__(self) -> int:
         return len(self.files)

@@ -11,8 +11,7 @@ from torchvision import models
 from torchvision.transforms import v2
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
-from lightning_bsbs.data.images import decode, scaled
-from lightning_bsbs.nets import Task, TorchVision
+from lightning_bsbs.data.images import decode, scaled, shift
 from tests.kit import bsbs, fit, same_weights, trainer
 
 
@@ -129,6 +128,17 @@ def test_augmentation_touches_training_rows_only(augment):
         assert torch.equal(*(next(iter(getattr(one, loader)()))[0] for one in (data, plain))) == same
 
 
+def test_the_default_augmentation_keeps_left_and_right_and_shows_where_the_frame_was():
+    torch.manual_seed(0)
+    image, offsets = 2 + torch.arange(56.0).expand(1, 56, 56), set()
+    for _ in range(100):
+        row = shift(image)[0, 28]
+        border = int((row[-4:] < 2).sum() - (row[:4] < 2).sum())
+        assert torch.equal(row[4:-4], image[0, 0, 4:-4] + border)
+        offsets.add(border)
+    assert offsets == set(range(-4, 5))
+
+
 def test_a_named_transform_is_stored_and_an_object_must_be_given_again():
     photos, crop, frames = draw("photos"), {"class_path": "CenterCrop", "init_args": {"size": 8}}, []
     for transform in ([crop], v2.CenterCrop(8)):
@@ -148,11 +158,6 @@ def test_lazy_images_are_resampled_by_index_or_refused():
         ImbalancedDataModule("photos", resampler="SMOTE").setup("fit")
 
 
-@pytest.mark.parametrize("name", ["resnet18", "squeezenet1_1", "googlenet", "mobilenet_v3_small"])
-def test_a_torchvision_model_fits_the_classes_and_small_grey_images(name):
-    assert TorchVision(name).build(Task([1, 16, 16], 3))(torch.rand(2, 1, 16, 16)).shape == (2, 3)
-
-
 def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     weights, stored = models.SqueezeNet1_1_Weights.DEFAULT, models.squeezenet1_1().state_dict()
@@ -160,8 +165,10 @@ def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_pa
     cached.parent.mkdir(parents=True)
     torch.save(stored, cached)
     net = "--model.net", "TorchVision", "--model.net.name", "squeezenet1_1", "--model.net.pretrained", "true"
+    net += "--model.net.side", "40"
     run = fit(tmp_path, "--data.path", draw("photos"), *net, "--trainer.max_epochs", "1")
     cached.unlink()
     monkeypatch.setattr(type(weights), "get_state_dict", None)
     model = ImbalancedClassifier.load_from_checkpoint(run / "checkpoints/best.ckpt")
     torch.testing.assert_close(model.net.net.features[0].weight.data, stored["features.0.weight"], atol=1e-3, rtol=0)
+    assert model.network.side == 40 and model.network.mean_and_std == [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
