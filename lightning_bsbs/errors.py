@@ -13,8 +13,12 @@ def suggest(name: object, known: Iterable[object]) -> str:
     spelled = {str(option).casefold(): str(option) for option in known}
     if near := get_close_matches(str(name).casefold(), spelled, n=3):
         return f"Did you mean {' or '.join(repr(spelled[match]) for match in near)}?"
-    shown = [repr(option) for option in spelled.values()]
-    return f"Choose from {', '.join(shown[:30])}{', ...' if len(shown) > 30 else ''}."
+    return f"Choose from {listed(map(repr, spelled.values()), 30)}."
+
+
+def listed(items: Iterable[object], most: int = 10) -> str:
+    shown = list(map(str, items))
+    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
 
 
 def require(holds: bool, option: str, found: object, allowed: str) -> None:

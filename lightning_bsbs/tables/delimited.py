@@ -1,13 +1,11 @@
-"""Delimited text, read in batches so that number columns never exist as text all at once."""
+"""Delimited text, which Arrow splits into cells. The first lines tell the separator, header and decimal mark."""
 
-import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,223 +15,165 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables.layout import (
-    HEADER_WITHIN,
-    Header,
-    Row,
-    among,
-    check_header,
-    column_names,
-    filled,
-    find_header,
-    tidy,
-)
+from lightning_bsbs.tables.layout import HEADER_WITHIN, Header, Rows, among, column_names, filled, find_header, tidy
 from lightning_bsbs.tables.options import Reading, check_size
-from lightning_bsbs.tables.values import GAPS, decimal_marks, integers_if_all, numbers_if_all
+from lightning_bsbs.tables.values import decimal_marks, integers_if_all, is_gap, marked
 
 HEAD_CHARACTERS = 2**20
 HEAD_ROWS = 200
-Batch = tuple[np.ndarray, Sequence[pa.Array]]
+Batches = Iterator[pa.RecordBatch]
 
 
-class _Irregular(Exception):
-    """Rows and lines do not match one to one, so Arrow could not say which line a row is on."""
+def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
+    head, separators = _head(path, reading), reading.separator
+    if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
+        separators, head = separators or declared[1], head[declared.end() :]
+    # The comma comes last, and so loses ties: in a file with another separator it is a decimal mark.
+    layouts = [_layout(head, separator, expect, reading.header) for separator in separators or ";\t|,"]
+    _, separator, header, body = max(layouts, key=lambda layout: layout[0])
+    header.check(expect, reading.header)
+    names = column_names(header.cells)
+    check_size(path.stat().st_size * len(body) // len(head) // 2, len(names))  # halved: later lines may be longer
+    if not body:
+        return pd.DataFrame()
+    marks = decimal_marks(pa.array([cell.strip() for cells in body.values() for cell in cells]))
+    usual = reading.decimal or (marks[0] if len(marks) == 1 else None)
+    decimal, verbatim = usual or ("." if separator == "," else None), among(names, text)
+
+    frame, first = None, min(body)
+    if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', _text(path, reading, 2**16)):
+        with suppress(pa.ArrowInvalid):
+            frame = _frame(partial(_split, path, separator, names, first - 1, reading.encoding), verbatim, decimal)
+            frame.index += first
+    if frame is None:
+        lines, rows = zip(*_mended(_text(path, reading), separator, header), (0, ""), strict=True)
+        frame = _frame(partial(_split, "".join(rows), separator, names), verbatim, decimal)
+        frame.index = np.take(lines, frame.index)
+    return tidy(frame, header, verbatim, reading.decimal, usual, doubted="," if separator == "," else ".,")
 
 
-class DelimitedFile:
-    """A text file whose separator, header and decimal mark are found from its first lines."""
+def _text(path: Path, reading: Reading, size: int = -1) -> str:
+    with io.TextIOWrapper(pa.input_stream(path), reading.encoding or "utf-8-sig") as stream:
+        return stream.read(size)
 
-    def __init__(self, path: Path, reading: Reading, expect: Sequence[str]) -> None:
-        self.path, self.reading = path, reading
-        with self._open() as stream:
-            start = stream.read(HEAD_CHARACTERS)
-        if start.count("\0") > len(start) / 4:
-            raise UnicodeError
-        lines = io.StringIO(start, newline="").readlines()
-        if len(start) == HEAD_CHARACTERS and not (lines := lines[:-1]):
-            raise UsageError(f"Its first line has over {HEAD_CHARACTERS:,} characters, which is the limit.")
-        lines = lines[: HEAD_ROWS + (reading.header or 0)]
-        given = reading.separator
-        if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
-            given, lines[0] = given or declared[1], "\n"
-        # The comma comes last, and so loses ties: in a file with another separator it is a decimal mark.
-        layouts, faults = [], []
-        for separator in given or ";\t|,":
-            try:
-                layouts.append(self._layout(lines, separator, expect))
-            except UsageError as fault:  # with the wrong separator, a wide line is one overlong cell and gives no row
-                faults.append(fault)
-        if not layouts:
-            raise faults[-1]
-        _, self.separator, self.header, body = max(layouts, key=lambda layout: layout[0])
-        if not reading.header:
-            check_header(self.header, expect)
-        self.names = column_names(self.header.cells)
-        # Halved, since later lines may be longer than these.
-        check_size(path.stat().st_size * len(lines) // sum(map(len, lines)) // 2, len(self.names))
-        marks = decimal_marks(pd.Series([cell.strip() for row in body for cell in row.cells], dtype=str))
-        self.decimal = reading.decimal or (marks[0] if len(marks) == 1 else None)
-        # Arrow misses a quote after a space, takes a lone gap for an empty line, and does not pay off on a few lines.
-        spaced = re.search(rf'{re.escape(self.separator)} +"', start)
-        self.regular = not spaced and len(self.names) > 1 and len(start) > 2**16
 
-    def _open(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(pa.input_stream(self.path), self.reading.encoding or "utf-8-sig", newline="")
+def _head(path: Path, reading: Reading) -> str:
+    start = _text(path, reading, HEAD_CHARACTERS)
+    if start.count("\0") > len(start) / 4:
+        raise UnicodeError
+    lines = start.split("\n")
+    if len(start) == HEAD_CHARACTERS and not (lines := lines[:-1]):
+        raise UsageError(f"Its first line has over {HEAD_CHARACTERS:,} characters, which is the limit.")
+    return "\n".join(lines[: HEAD_ROWS + (reading.header or 0)])
 
-    def _layout(self, lines: list[str], separator: str, expect: Sequence[str]) -> tuple[tuple, str, Header, list[Row]]:
-        """How well the lines fit a separator, with the header and rows that it gives."""
-        rows = list(_rows(lines, separator, strict=False))
-        header = find_header(rows, expect, self.reading.header)
-        body = [row for row in rows if row.line > header.line]
-        width = len(header.cells)
-        fitting = sum(len(row.cells) == width for row in body[:HEADER_WITHIN])
-        return (header.hits, width > 1, fitting - header.line), separator, header, body
 
-    def read(self, text: Sequence[str]) -> pd.DataFrame:
-        verbatim = among(self.names, text)
-        frame = None
-        if self.regular:
-            with suppress(_Irregular, pa.ArrowInvalid):
-                frame = self._collect(verbatim, fast=True)
-        if frame is None:
-            frame = self._collect(verbatim, fast=False)
-        doubted = "," if self.separator == "," else ".,"
-        numbers = partial(numbers_if_all, decimal=self.reading.decimal, usual=self.decimal, doubted=doubted)
-        return tidy(frame, self.header, verbatim, numbers)
+def _layout(head: str, separator: str, expect: Sequence[str], line: int | None) -> tuple[tuple, str, Header, Rows]:
+    """How well the first lines fit a separator, with the header and rows that it gives."""
+    records = list(_records(head, separator))
+    width = max(len(outline) for _, _, outline in records)
+    padded = "".join(
+        (separator.join(outline).replace('"', "") if _unclosed(outline) else text)
+        + separator * (width - len(outline))
+        + "\n"
+        for _, text, outline in records
+    )
+    table = pa.Table.from_batches(_split(padded, separator, list(map(str, range(width)))))
+    cells = zip(*(column.fill_null("").to_pylist() for column in table.columns), strict=True)
+    rows: Rows = {start: row[: len(outline)] for (start, _, outline), row in zip(records, cells, strict=True)}
+    header = find_header(rows, expect, line)
+    body = {start: cells for start, cells in rows.items() if start > header.line}
+    fitting = sum(len(cells) == len(header.cells) for cells in list(body.values())[:HEADER_WITHIN])
+    return (header.hits, len(header.cells) > 1, fitting - header.line), separator, header, body
 
-    def _collect(self, text: set[str], fast: bool) -> pd.DataFrame:
-        """Plain numbers as numbers, and every other column as text."""
-        decimal = self.decimal or ("." if self.separator == "," else None)
-        numbers = {name: bytearray() for name in self.names if name not in text}
-        words: dict[str, list[pa.Array]] = {name: [] for name in text}
-        lines, late = bytearray(), set()
-        for batch_lines, columns in _read_ahead(self._arrow_batches()) if fast else self._python_batches():
-            for name, cells in zip(self.names, columns, strict=True):
-                if name in numbers and (values := _plain_numbers(cells, decimal)) is not None:
-                    numbers[name] += values.tobytes()
-                    continue
-                if numbers.pop(name, None):
-                    late.add(name)
-                chunks = words.setdefault(name, [])
-                chunks.append(_compact(cells, chunks))
-            lines += batch_lines.tobytes()
-            check_size(len(lines) // 8, len(self.names))
-        if late:  # their earlier cells were kept only as numbers
-            text = set(words)
-            del numbers, words
-            return self._collect(text, fast)
-        data = {
-            name: integers_if_all(np.frombuffer(numbers.pop(name))) if name in numbers else _joined(words.pop(name))
-            for name in self.names
-        }
-        return pd.DataFrame(data, copy=False).set_axis(np.frombuffer(lines, np.int64))
 
-    def _arrow_batches(self) -> Iterator[Batch]:
-        line = self.header.line + 1
-        reader = pa.csv.open_csv(
-            self.path,
-            pa.csv.ReadOptions(
-                skip_rows=self.header.line,
-                column_names=self.names,
-                encoding=self.reading.encoding or "utf8",
-                block_size=int(np.clip(len(self.names) * 2**15, 2**20, 2**25)),
-            ),
-            pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False, newlines_in_values=True),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(self.names, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
-        )
-        with reader:
-            for batch in reader:
-                characters = (cells.buffers()[2].to_pybytes() for cells in batch.columns)
-                if any(b"\n" in cells or b"\r" in cells for cells in characters):
-                    raise _Irregular
-                kept = _filled_rows(batch)
-                lines = np.arange(line, line + len(batch), dtype=np.int64)
-                yield lines[kept], (batch if kept.all() else batch.filter(kept)).columns
-                line += len(batch)
+def _split(source: Path | str, separator: str, names: list[str], skip: int = 0, encoding: str | None = None) -> Batches:
+    """The cells of a text, or of a file with one row on each line. Each row needs a cell for each name."""
+    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**15, 2**20, 2**25))
+    for batch in pa.csv.open_csv(
+        pa.BufferReader(source.encode() or b"\n") if isinstance(source, str) else source,
+        pa.csv.ReadOptions(block_size=block, skip_rows=skip, column_names=names, encoding=encoding or "utf8"),
+        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=is_text, ignore_empty_lines=False),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True),
+    ):
+        contents = (cells.buffers()[2].to_pybytes() for cells in batch.columns)
+        if not is_text and any(b"\n" in content or b"\r" in content for content in contents):
+            raise pa.ArrowInvalid("A cell spans several lines.")
+        yield batch
 
-    def _python_batches(self) -> Iterator[Batch]:
-        with self._open() as stream:
-            rows = _rows(islice(stream, self.header.line - 1, None), self.separator, True, self.header.line)
-            next(rows)
-            rows = (row for row in rows if "".join(row.cells).strip() or len(row.cells) == len(self.names) == 1)
-            while batch := list(islice(rows, 2000)):
-                columns = zip(*map(self._full_width, batch), strict=True)
-                yield (
-                    np.array([row.line for row in batch], np.int64),
-                    [pa.array([cell or None for cell in cells], pa.string()) for cells in columns],
-                )
 
-    def _full_width(self, row: Row) -> Sequence[str]:
-        """The row's cells, one for each column. Only blank cells at its end may be spare, or nameless ones absent."""
-        count, width = len(row.cells), len(self.names)
-        if count == width:
-            return row.cells
-        if filled(row.cells[width:]) or filled(self.header.cells[count:]):
+def _frame(batches: Callable[[], Batches], text: set[str], decimal: str | None) -> pd.DataFrame:
+    """The rows that are not empty, by position. Numbers are parsed batch by batch, so their text is never held."""
+    numbers: dict[str, bytearray] = defaultdict(bytearray)
+    words, positions, rows = defaultdict(list), [], 0
+    for batch in batches():
+        kept = np.full(len(batch), batch.num_columns == 1)
+        for cells in batch.columns:
+            if not kept.all():
+                kept |= marked(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+        positions.append(rows + np.flatnonzero(kept))
+        check_size(rows := rows + len(batch), batch.num_columns)
+        for name, cells in zip(batch.column_names, (batch if kept.all() else batch.filter(kept)).columns, strict=True):
+            if name in text or name in words or (values := _plain_numbers(cells, decimal)) is None:
+                words[name].append(cells)
+            else:
+                numbers[name] += values.tobytes()
+    if numbers.keys() & words.keys():  # a word came late, after cells that were kept only as numbers
+        return _frame(batches, set(words), decimal)
+    columns = {name: integers_if_all(np.frombuffer(numbers.pop(name))) for name in list(numbers)}
+    columns |= {name: _words(words.pop(name)) for name in list(words)}
+    return pd.DataFrame({name: columns[name] for name in batch.column_names}, np.concatenate(positions), copy=False)
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's first line, its text without spaces around quotes, and an outline of it with quoted cells masked."""
+    inside, line = f"[^{re.escape(separator)}\n]", 1
+    quoted = re.compile(f'(?<!{inside}) *("[^"]*(?:""[^"]*)*") *(?!{inside})')
+    for row in re.finditer(f'((?:{quoted.pattern}|[^"\n]+|")*)\n', quoted.sub(r"\1", text.removesuffix("\n")) + "\n"):
+        outline = quoted.sub(lambda cell: "x" * (len(cell[0]) > 2), row[1]) if '"' in row[1] else row[1]
+        yield line, row[1], outline.split(separator)
+        line += row[0].count("\n")
+
+
+def _unclosed(outline: list[str]) -> bool:
+    return any(cell.lstrip().startswith('"') for cell in outline if '"' in cell)
+
+
+def _mended(text: str, separator: str, header: Header) -> Iterator[tuple[int, str]]:
+    """The rows below the header, in its width. Only blank cells at the end may be spare, or nameless ones absent."""
+    width = len(header.cells)
+    for line, row, outline in _records(text, separator):
+        count = len(outline)
+        if line <= header.line or not row.replace(separator, "").strip():
+            continue
+        if _unclosed(outline):
+            raise UsageError(f"Line {line} has a quote that is not closed properly. Is the file cut off?")
+        if filled(outline[width:]) or filled(header.cells[count:]):
             cause = "Is the file cut off, or is that line a note?" if count < width else "Does a cell need quotes?"
             raise UsageError(
-                f"Line {row.line} ({self.separator.join(row.cells)[:60]!r}) has {count} cells, but the header on line "
-                f"{self.header.line} has {width}. {cause} If not, set --data.separator or --data.header."
+                f"Line {line} ({row[:60]!r}) has {count} cells, but the header on line {header.line} has {width}. "
+                f"{cause} If not, set --data.separator or --data.header."
             )
-        return [*row.cells, *[""] * width][:width]
+        yield line, row.rsplit(separator, max(0, count - width))[0] + separator * (width - count) + "\n"
 
 
-def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Splits the next batch into cells while this one's numbers are parsed."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(batches, None))
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(lambda: next(batches, None))
-            yield batch
-
-
-def _rows(lines: Iterable[str], separator: str, strict: bool, first: int = 1) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = first
-    try:
-        for cells in reader:
-            yield Row(line, cells)
-            line = first + reader.line_num
-    except csv.Error as error:
-        if strict:
-            raise UsageError(
-                f"Line {line} has a quote that is not closed properly ({error}). Is the file cut off?"
-            ) from None
-
-
-def _filled_rows(batch: pa.RecordBatch) -> np.ndarray:
-    kept = np.zeros(len(batch), bool)
-    for cells in batch.columns:
-        kept |= pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False).to_numpy(zero_copy_only=False)
-        if kept.all():
-            break
-    return kept
+def _words(chunks: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
+    """Trimmed text with blanks as gaps, stored once for each different cell if they repeat."""
+    cells = pa.chunked_array(chunks)
+    if not (trimmed := pc.utf8_trim_whitespace(cells)).equals(cells):
+        cells = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    repeats = 2 * len(chunks[0].unique()) <= len(chunks[0])
+    return (cells.dictionary_encode() if repeats else cells).to_pandas().array
 
 
 def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
     """The cells as float64, or None unless each is a gap or a number with no mark but `decimal`."""
-    if decimal != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+    if decimal != "." and marked(pc.match_substring(cells, ".")).any():
         return None
     if decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")
     with suppress(pa.ArrowInvalid):
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return np.asarray(cells.cast(pa.float64()))
     cells = pc.utf8_trim_whitespace(cells)
-    gaps = pc.is_in(pc.ascii_lower(cells), pa.array(GAPS))
     with suppress(pa.ArrowInvalid):
-        return pc.if_else(gaps, None, cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return np.asarray(pc.if_else(is_gap(cells), None, cells).cast(pa.float64()))
     return None
-
-
-def _compact(cells: pa.Array, earlier: list[pa.Array]) -> pa.Array:
-    """Trimmed cells with blanks as nulls, as a dictionary if the first batch repeats itself."""
-    trimmed = pc.utf8_trim_whitespace(cells)
-    if not trimmed.equals(cells):
-        cells = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
-    repeats = pa.types.is_dictionary(earlier[0].type) if earlier else 2 * len(cells.unique()) <= len(cells)
-    return cells.dictionary_encode() if repeats else cells
-
-
-def _joined(chunks: list[pa.Array]) -> pd.Series:
-    return pa.chunked_array(chunks or [pa.array([], pa.string())]).to_pandas()

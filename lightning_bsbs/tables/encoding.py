@@ -1,25 +1,24 @@
 """From a table's columns to the float32 matrix that a network reads."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.tables.layout import find_column, name_key
+from lightning_bsbs.errors import UsageError, listed, suggest
+from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
-from lightning_bsbs.tables.outliers import drawn_in, far_limits, usual_range
+from lightning_bsbs.tables.outliers import drawn_in, far_outside, usual_range
 from lightning_bsbs.tables.values import (
     BOOLEANS,
     NULLS,
     as_numbers,
-    checked,
     cite,
     holds_dates,
     holds_lists,
@@ -29,7 +28,6 @@ from lightning_bsbs.tables.values import (
     positions_of,
     sample,
     share_of_numbers,
-    share_parsed,
     spellings,
 )
 
@@ -38,7 +36,6 @@ ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|index|row|no|nr|number)$|^id[^a-z])
 FEW_LEVELS = 50
 RARE_BELOW = 3
 MEDIAN_ROWS = 200_000
-BLOCK_ROWS = 2**15
 FARTHEST = 1e6
 OVERRULE = " Or name the column in --data.categorical or --data.drop."
 
@@ -74,29 +71,18 @@ class Feature:
             yield np.array([known.get(key, -1) + 1 for key in keys], np.float32)[codes]
             return
         if self.kind == "date":
-            values = _days(checked(parse_dates(column, reading.dayfirst, usual=self.dayfirst), column).values)
+            values = _days(parse_dates(column, reading.dayfirst, usual=self.dayfirst).checked(column))
         else:
             values = as_numbers(column, reading)
         present = np.isfinite(values)
         if self.usual:
             values = drawn_in(values, *self.usual)
         for part, (median, mean, deviation) in zip(_parts(values, self.cycles), self.scales, strict=True):
-            scaled = np.where(present, part, median)
             with np.errstate(over="ignore"):
-                scaled -= mean
-                scaled /= deviation
+                scaled = (np.where(present, part, median) - mean) / deviation
             yield scaled.clip(-FARTHEST, FARTHEST, out=scaled)
         if self.flagged:
             yield ~present
-
-    def wild(self, encoded: np.ndarray) -> np.ndarray:
-        """Which rows of the first output column were far outside the usual range."""
-        if not self.usual:
-            return np.zeros(len(encoded), bool)
-        _, mean, deviation = self.scales[0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            low, high = (drawn_in(far_limits(*self.usual), *self.usual) - mean) / deviation
-        return (encoded < low) | (encoded > high)
 
 
 @dataclass
@@ -117,13 +103,7 @@ class Encoder:
         """Decide how to read each column, and learn its scale or its categories."""
         dropped = {find_column(features, name, "--data.drop") for name in drop}
         forced = {find_column(features, name, "--data.categorical") for name in categorical}
-
-        def fit(column: pd.Series) -> Feature:
-            if column.name in dropped:
-                return _left_out(column, "named in --data.drop")
-            return _fit(column, reading, column.name in forced)
-
-        encoder = cls(_each(fit, [column for _, column in features.items()], len(features)))
+        encoder = cls([_fit(column, reading, name in dropped, name in forced) for name, column in features.items()])
         if not encoder.columns:
             reasons = "".join(f" {name!r} is {note}." for name, note in encoder.describe()[:10])
             raise UsageError(f"No column is left to learn from.{reasons}")
@@ -131,60 +111,46 @@ class Encoder:
 
     def transform(self, frame: pd.DataFrame, reading: Reading = AUTOMATIC) -> np.ndarray:
         """One finite float32 row for each of the frame's, whose columns may come in any order."""
-        columns = self._find_columns(frame)
-        places = iter(np.argsort(self._order()))
         x = np.empty((len(frame), len(self.levels)), np.float32)
-
-        def write(job: tuple[slice, list[tuple[Feature, pd.Series, list[int]]]]) -> None:
-            rows, features = job
-            for feature, column, own in features:
-                for place, values in zip(own, feature.encode(column.iloc[rows], reading), strict=True):
-                    x[rows, place] = values
-
-        used = [(one, frame[columns[one.name]], [next(places) for _ in one.levels]) for one in self._used()]
-        # Text is judged as a whole column. Numbers go in blocks of rows, which stay in the processor's cache.
-        plain = [job for job in used if job[0].kind == "number" and is_numeric_dtype(job[1])]
-        jobs = [(slice(None), [job]) for job in used if job[0].kind != "number" or not is_numeric_dtype(job[1])]
-        jobs += [(slice(low, low + BLOCK_ROWS), plain) for low in range(0, len(frame), BLOCK_ROWS)]
-        _each(write, jobs, len(frame))
+        numbers, codes = count(), count(self.levels.count(0))
+        for feature, column in self._find_columns(frame):
+            for level, values in zip(feature.levels, feature.encode(column, reading), strict=True):
+                x[:, next(codes if level else numbers)] = values
         return x
 
     def wild_cells(self, frame: pd.DataFrame, x: np.ndarray) -> list[str]:
         """Notes on the cells that lie far from the rest of their column. `x` is the encoded frame."""
-        columns, notes = self._find_columns(frame), []
-        first = {name: place for place, name in reversed(list(enumerate(self.sources)))}
-        extremes = np.stack([x.min(axis=0), x.max(axis=0)])
-        for feature in self._used():
-            if feature.wild(extremes[:, first[feature.name]]).any():
-                wild = feature.wild(x[:, first[feature.name]])
-                more = f", like {wild.sum() - 1:,} more" if wild.sum() > 1 else ""
-                notes.append(
-                    f"{cite(frame[columns[feature.name]], wild)}, far from the column's usual values{more}. "
-                    "It is read as just beyond them. If it stands for a gap, empty the cell."
-                )
+        sources, notes = self.sources, []
+        for feature, column in self._find_columns(frame):
+            if feature.usual is not None:
+                _, mean, deviation = feature.scales[0]
+                low, high = ((edge - mean) / deviation for edge in feature.usual)
+                if (wild := far_outside(x[:, sources.index(feature.name)], low, high)).any():
+                    notes.append(
+                        f"{cite(column, wild)}, far from the column's usual values. "
+                        "It is read as just beyond them. If it stands for a gap, empty the cell."
+                    )
         return notes if len(notes) <= 5 else [*notes[:4], f"{len(notes) - 4:,} more columns have such cells."]
 
     @property
     def levels(self) -> list[int]:
         """For each output column, 0 for a number, else its count of codes."""
-        levels = [level for feature in self.features for level in feature.levels]
-        return [levels[index] for index in self._order()]
+        return [level for level, _ in self._outputs()]
 
     @property
     def sources(self) -> list[str]:
         """The input column of each output column."""
-        names = [feature.name for feature in self.features for _ in feature.levels]
-        return [names[index] for index in self._order()]
+        return [name for _, name in self._outputs()]
 
     @property
     def columns(self) -> list[str]:
         """The input columns that `transform` needs."""
-        return [feature.name for feature in self._used()]
+        return [feature.name for feature in self.features if feature.kind]
 
     @property
     def text_columns(self) -> list[str]:
         """The input columns that later files should keep as text."""
-        return [feature.name for feature in self._used() if feature.kind != "number"]
+        return [feature.name for feature in self.features if feature.kind in ("date", "category")]
 
     def describe(self) -> list[tuple[str, str]]:
         """Every input column, with how it was read or why it was left out."""
@@ -197,44 +163,34 @@ class Encoder:
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls([Feature(**feature) for feature in state["features"]])
 
-    def _used(self) -> list[Feature]:
-        return [feature for feature in self.features if feature.kind]
+    def _outputs(self) -> list[tuple[int, str]]:
+        outputs = [(level, feature.name) for feature in self.features for level in feature.levels]
+        return sorted(outputs, key=lambda output: output[0] > 0)
 
-    def _order(self) -> np.ndarray:
-        return np.argsort([level > 0 for feature in self.features for level in feature.levels], kind="stable")
-
-    def _find_columns(self, frame: pd.DataFrame) -> dict[str, Any]:
-        exact = {str(name): name for name in frame.columns}
-        known = {feature.name for feature in self.features}
-        spare: dict[str, list] = {}
-        for name in exact.keys() - known:
-            spare.setdefault(name_key(name), []).append(exact[name])
-        for name in self.columns:
-            if name not in exact and len(spare.get(name_key(name), [])) == 1:
-                exact[name] = spare.pop(name_key(name))[0]
-        if missing := [name for name in self.columns if name not in exact]:
-            near = get_close_matches(missing[0], [str(name) for names in spare.values() for name in names], n=1)
+    def _find_columns(self, frame: pd.DataFrame) -> list[tuple[Feature, pd.Series]]:
+        """Each used feature with its column. A name in another spelling counts, unless it is another feature's."""
+        found = {str(name): column for name, column in frame.items()}
+        spare = sorted(found.keys() - {feature.name for feature in self.features})
+        for name in set(self.columns) - found.keys():
+            if len(alike := among(spare, [name])) == 1:
+                found[name] = found[alike.pop()]
+        if missing := [name for name in self.columns if name not in found]:
+            near = get_close_matches(missing[0], spare, n=1)
             raise UsageError(
-                f"The model was trained with {', '.join(map(repr, missing[:10]))}{', ...' * (len(missing) > 10)}, "
-                f"which the table lacks. Add each missing column, empty if need be. "
-                f"{suggest(missing[0], near) if near else ''}".strip()
+                f"The model was trained with {listed(map(repr, missing))}, which the table lacks. Add each missing "
+                f"column, empty if need be. {suggest(missing[0], near) if near else ''}".strip()
             )
-        return exact
-
-
-def _each(work: Callable[[Any], Any], jobs: Sequence[Any], rows: int) -> list[Any]:
-    """A long table's jobs go to two threads: NumPy and Arrow release the lock; more would add to the memory."""
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(work, jobs) if rows > 50_000 else map(work, jobs))
+        return [(feature, found[feature.name]) for feature in self.features if feature.kind]
 
 
 def _left_out(column: pd.Series, reason: str) -> Feature:
     return Feature(str(column.name), None, f"left out: {reason}")
 
 
-def _fit(column: pd.Series, reading: Reading, categorical: bool) -> Feature:
-    if isinstance(column.dtype, pd.CategoricalDtype) and is_numeric_dtype(column.cat.categories):
-        categorical = True
+def _fit(column: pd.Series, reading: Reading, dropped: bool, categorical: bool) -> Feature:
+    if dropped:
+        return _left_out(column, "named in --data.drop")
+    categorical |= isinstance(column.dtype, pd.CategoricalDtype) and is_numeric_dtype(column.cat.categories)
     if categorical or is_bool_dtype(column):
         return _fit_category(column, forced=categorical)
     if is_numeric_dtype(column):
@@ -242,34 +198,28 @@ def _fit(column: pd.Series, reading: Reading, categorical: bool) -> Feature:
     if holds_lists(column):
         return _left_out(column, "lists or records")
     if holds_dates(column):
-        dates = checked(parse_dates(column, reading.dayfirst), column, OVERRULE)
-        return _fit_date(column, _days(dates.values), dates.dayfirst)
+        return _fit_date(column, reading)
     if share_of_numbers(column) < 0.2:
         return _fit_category(column)
     numbers = parse_numbers(column, reading.decimal)
     words = column[numbers.strays].nunique()
     different = pd.Series(numbers.values).nunique()
     # A few values such as 0, 1, 2 and 3+ are categories. Many numbers among few words are a spoilt measurement.
-    if not words or (different > 10 and (share_parsed(numbers) >= 0.9 or different >= 10 * words)):
-        return _fit_number(column, checked(numbers, column, OVERRULE).values)
+    if not words or (different > 10 and (numbers.share >= 0.9 or different >= 10 * words)):
+        return _fit_number(column, numbers.checked(column, OVERRULE))
     feature = _fit_category(column)
     feature.note += f". {cite(column, numbers.strays)}, which is not a number"
     return feature
 
 
 def _fit_number(column: pd.Series, values: np.ndarray) -> Feature:
-    if _is_row_id(str(column.name), values):
+    named, rows = ID_NAME.search(str(column.name)), len(values)
+    # Training rows are a part of the file, so a counter has holes.
+    counter = rows >= 30 and np.isfinite(values).all() and rows - 1 <= np.ptp(values) < 2 * rows
+    whole = (counter or (named and rows > 2)) and integers_if_all(values).dtype == np.int64
+    if whole and len(pd.unique(values)) >= rows * (0.95 if named else 1):
         return _left_out(column, "a row ID")
     return _fit_scales(column, Feature(str(column.name), "number", "number"), values)
-
-
-def _is_row_id(name: str, values: np.ndarray) -> bool:
-    named = ID_NAME.search(name)
-    # Training rows are a part of the file, so a counter has holes.
-    counter = len(values) >= 30 and np.isfinite(values).all() and len(values) - 1 <= np.ptp(values) < 2 * len(values)
-    if not (counter or (named and len(values) > 2)) or integers_if_all(values).dtype != np.int64:
-        return False
-    return len(pd.unique(values)) >= len(values) * (0.95 if named else 1)
 
 
 def _days(dates: np.ndarray) -> np.ndarray:
@@ -284,7 +234,9 @@ def _parts(values: np.ndarray, cycles: Sequence[str]) -> Iterator[np.ndarray]:
         yield np.cos(angle)
 
 
-def _fit_date(column: pd.Series, days: np.ndarray, dayfirst: bool | None) -> Feature:
+def _fit_date(column: pd.Series, reading: Reading) -> Feature:
+    dates = parse_dates(column, reading.dayfirst)
+    days, dayfirst = _days(dates.checked(column, OVERRULE)), dates.dayfirst
     seen = pd.Series(days).dropna()
     span = seen.max() - seen.min()
     cycles = [cycle for cycle, length in CYCLES.items() if span >= length and (seen % length).std() > 1e-6]
@@ -327,9 +279,7 @@ def _fit_category(column: pd.Series, forced: bool = False) -> Feature:
     if not forced and (reason := _too_varied(column.dropna())):
         return _left_out(column, reason)
     codes, keys = spellings(column)
-    counts = {
-        key: count for key, count in zip(keys, np.bincount(codes, minlength=len(keys)).tolist(), strict=True) if count
-    }
+    counts = {keys[code]: rows for code, rows in enumerate(np.bincount(codes).tolist()) if rows}
     if len(counts) < 2:
         return _left_out(column, "constant" if any(counts) else "empty")
     least = RARE_BELOW if len(counts) > FEW_LEVELS and max(counts.values()) >= RARE_BELOW else 1

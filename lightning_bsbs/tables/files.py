@@ -1,21 +1,19 @@
 """Any table that a user has, as a DataFrame indexed by line."""
 
+import datetime
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.tables.delimited import DelimitedFile
-from lightning_bsbs.tables.layout import Row, among, check_header, column_names, find_header, name_key, tidy
+from lightning_bsbs.tables.delimited import read_delimited
+from lightning_bsbs.tables.layout import Rows, among, column_names, filled, find_column, find_header, tidy
 from lightning_bsbs.tables.options import AUTOMATIC, Reading, check_size
-from lightning_bsbs.tables.values import numbers_if_all
 
 WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".xlsb", ".ods"}
 PARQUET = {".parquet", ".pq"}
@@ -59,11 +57,7 @@ def _read_file(path: Path, reading: Reading, expect: Sequence[str], text: Sequen
             return _read_parquet(path)
         if suffix in REFUSED or not path.is_file():
             raise UsageError("Only a CSV, TSV, Excel or Parquet file can be read. Unpack or convert it.")
-        if not path.stat().st_size:
-            raise UsageError("The file is empty.")
-        if suffix in WORKBOOKS:
-            return _read_workbook(path, reading, expect, text)
-        return DelimitedFile(path, reading, expect).read(text)
+        return (_read_workbook if suffix in WORKBOOKS else read_delimited)(path, reading, expect, text)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     except UnicodeError:
@@ -74,7 +68,7 @@ def _read_file(path: Path, reading: Reading, expect: Sequence[str], text: Sequen
     except PermissionError:
         raise UsageError(f"{path}: There is no permission to read it.") from None
     except (OSError, pa.ArrowInvalid, CalamineError) as error:
-        raise UsageError(f"{path} is cut off, damaged or not what its name says: {error}") from None
+        raise UsageError(f"{path} is empty, cut off, damaged or not what its name says: {error}") from None
 
 
 def _by_position(frame: pd.DataFrame) -> pd.DataFrame:
@@ -94,11 +88,13 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
-    with pd.ExcelFile(path, engine="calamine") as book:
-        names = book.sheet_names if reading.sheet is None else [_find_sheet(book.sheet_names, reading.sheet)]
-        sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
-        merged = {name: book.book.get_sheet_by_name(name).merged_cell_ranges or [] for name in names}
-    rows = {name: _sheet_rows(sheet.to_numpy()) for name, sheet in sheets.items()}
+    with CalamineWorkbook.from_path(path) as book:
+        names = book.sheet_names
+        if reading.sheet is not None:
+            known = {str(position): name for position, name in enumerate(names, 1)} | {name: name for name in names}
+            names = [known[find_column(known, str(reading.sheet), "--data.sheet", "sheet")]]
+        sheets = {name: book.get_sheet_by_name(name) for name in names}
+    rows = {name: _sheet_rows(sheet) for name, sheet in sheets.items()}
     headers = {name: find_header(rows[name], expect, reading.header) for name in names if rows[name]}
     if not headers:
         raise UsageError("The sheet is empty.")
@@ -106,37 +102,29 @@ def _read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Se
     name, *rivals = (name for name, header in headers.items() if header.hits == most)
     if rivals:
         raise UsageError(f"The table could be on {' or '.join(map(repr, [name, *rivals]))}. Choose with --data.sheet.")
-    header = headers[name]
-    if not reading.header:
-        check_header(header, expect)
-    cells = sheets[name].to_numpy(copy=True)
-    for (top, left), (bottom, _) in merged[name]:
-        if header.line <= top < len(cells) and left < cells.shape[1]:
-            cells[top : bottom + 1, left] = cells[top, left]
-    body = [row for row in _sheet_rows(cells) if row.line > header.line]
+    header, body = headers[name], {line: cells for line, cells in rows[name].items() if line > headers[name].line}
+    header.check(expect, reading.header)
     check_size(len(body), len(header.cells))
-    frame = pd.DataFrame([row.cells for row in body], [row.line for row in body], column_names(header.cells), object)
-    numbers = partial(numbers_if_all, decimal=reading.decimal, usual=None, doubted=".,")
-    frame, verbatim = frame.mask(frame == ""), among(frame.columns, text)
-    for column in frame.columns.difference(list(verbatim)):
-        frame[column] = frame[column].infer_objects()
-    return tidy(frame, header, verbatim, numbers)
+    cells = [[None if cell == "" else cell for cell in row] for row in body.values()]
+    frame = pd.DataFrame(cells, list(body), column_names(header.cells), object)
+    for (top, left), (bottom, _) in sheets[name].merged_cell_ranges or []:
+        if top + 1 in body and left < len(header.cells):
+            frame.loc[top + 1 : bottom + 1, frame.columns[left]] = frame.loc[top + 1].iloc[left]
+    verbatim = among(frame.columns, text)
+    for column in set(frame.columns) - verbatim:
+        frame[column] = frame[column].tolist()  # pandas infers the type
+    return tidy(frame, header, verbatim, reading.decimal, None, doubted=".,")
 
 
-def _find_sheet(names: list[str], sheet: str | int) -> str:
-    known = {str(position): name for position, name in enumerate(names, 1)} | {name_key(name): name for name in names}
-    if name_key(sheet) not in known:
-        raise UsageError(f"--data.sheet: there is no sheet {sheet!r}. {suggest(sheet, names)}")
-    return known[name_key(sheet)]
-
-
-def _sheet_rows(sheet: np.ndarray) -> list[Row]:
-    trimmed = ([_sheet_cell(cell) for cell in row] for row in sheet.tolist())
-    return [Row(line, cells) for line, cells in enumerate(trimmed, 1) if any(cell != "" for cell in cells)]
+def _sheet_rows(sheet: CalamineSheet) -> Rows:
+    rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
+    return {line: [_sheet_cell(cell) for cell in cells] for line, cells in rows if filled(cells)}
 
 
 def _sheet_cell(cell: object) -> object:
-    """A workbook's numbers are floats, and one that pandas has made a long integer of would show made-up digits."""
-    if isinstance(cell, int) and abs(cell) >= 2**53:
-        return float(cell)
+    """A workbook's numbers are all floats. As an integer, a long one would show digits that it has lost."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    if type(cell) is datetime.date:
+        return pd.Timestamp(cell)
     return cell.strip() if isinstance(cell, str) else cell

@@ -2,33 +2,40 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables.values import BLANKS, NULLS, cite, distinct, spelling
+from lightning_bsbs.errors import UsageError, listed
+from lightning_bsbs.tables.values import BLANKS, NULLS, cite, distinct, is_gap, matches, replace, spelling
 
 
 def as_ids(column: pd.Series) -> pd.Series:
     """The column with every digit. Whole numbers that a gap has turned into floats become integers again."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
-    _check_digits(column)
+    if column.dtype.kind == "f":
+        exact_below = 2.0 ** (np.finfo(f"f{column.dtype.itemsize}").nmant + 1)
+        rounded = np.abs(column.to_numpy(np.float64, na_value=0)) >= exact_below
+    else:
+        rows, cells = distinct(column)
+        rounded = matches(cells, r"\d\.\d+[eE]\+[1-9]\d")[rows]
+    if rounded.any():
+        raise UsageError(
+            f"{cite(column, rounded)}, an ID whose last digits were lost when it was stored as a float. "
+            "Export the column again as text, or as integers that allow gaps, such as pandas' Int64."
+        )
     return column.astype("Int64") if column.dtype.kind == "f" and (column.dropna() % 1 == 0).all() else column
 
 
 def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """A code from 0 for each row's group, and what the user should know of how they were read."""
-    _check_digits(column)
-    rows, cells = distinct(column)
-    names = cells.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
-    names = names.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    lower = names.str.lower()
-    blank = lower.isin(BLANKS)
-    if (blank | lower.isin(NULLS) | names.str.isdigit()).all():
-        blank |= lower.isin(NULLS)
+    rows, cells = distinct(as_ids(column))
+    names = replace(replace(pc.utf8_normalize(cells, "NFKC"), r"\s+", " "), r"^(-?\d+)\.0$", r"\1")
+    blank = is_gap(names, BLANKS | NULLS)
+    if not (blank | matches(names, r"\d+")).all():
+        blank = is_gap(names, BLANKS)
     # Capitals inside words are the mark of generated IDs, in which case counts.
-    generated = names.str.contains(r"[a-z]\d*[A-Z]").mean() > 0.1
-    codes = pd.factorize((names if generated else lower).mask(blank))[0]
-    groups, notes = codes[rows], _near_twins(column.name, names[~blank], codes[~blank])
+    generated = matches(names, r".*[a-z]\d*[A-Z].*").mean() > 0.1
+    codes = pd.factorize(pc.if_else(blank, None, names if generated else pc.utf8_lower(names)).to_pandas())[0]
+    groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
     if (groups < 0).any():
         groups = _filled_down(column, groups)
         notes.append(
@@ -38,24 +45,9 @@ def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return pd.factorize(groups)[0], notes
 
 
-def _check_digits(column: pd.Series) -> None:
-    """Refuse long IDs that were rounded before they came here, in a float or in a spreadsheet's 1.23457E+18."""
-    if column.dtype.kind == "f":
-        exact_below = 2.0 ** (np.finfo(f"f{column.dtype.itemsize}").nmant + 1)
-        rounded = np.abs(column.to_numpy(np.float64, na_value=0)) >= exact_below
-    else:
-        rows, cells = distinct(column)
-        rounded = cells.str.fullmatch(r"\d\.\d+[eE]\+[1-9]\d").to_numpy(bool)[rows]
-    if rounded.any():
-        raise UsageError(
-            f"{cite(column, rounded)}, an ID whose last digits were lost when it was stored as a float. "
-            "Export the column again as text, or as integers that allow gaps, such as pandas' Int64."
-        )
-
-
-def _near_twins(column: object, names: pd.Series, codes: np.ndarray) -> list[str]:
+def _near_twins(column: object, names: pa.Array, codes: np.ndarray) -> list[str]:
     """Two names that only their spelling tells apart, and whether they were taken for one group."""
-    found = pd.DataFrame({"name": names, "code": codes, "key": spelling(names.tolist())}).drop_duplicates("name")
+    found = pd.DataFrame({"name": names.to_pandas(), "code": codes, "key": spelling(names)}).drop_duplicates("name")
     twins = found[found["key"].duplicated(keep=False)].sort_values("key", kind="stable")
     if twins.empty:
         return []
@@ -68,10 +60,8 @@ def _filled_down(column: pd.Series, groups: np.ndarray) -> np.ndarray:
     """Where no name repeats, a blank can only mean "as above": otherwise there would be no groups at all."""
     named = groups >= 0
     if not named.any() or np.bincount(groups[named]).max() > 1:
-        blanks = column.index[~named]
-        more = f", nor have {len(blanks) - 1:,} more" if len(blanks) > 1 else ""
         raise UsageError(
-            f"Line {blanks[0]} has no group in column {column.name!r}{more}. Such a row could belong to any group. "
+            f"Line {listed(column.index[~named], 5)} has no group in column {column.name!r}, and could belong to any. "
             "Fill the cell in, with a new name if the row stands alone, or delete the row."
         )
     return np.cumsum(named)

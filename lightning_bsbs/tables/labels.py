@@ -1,7 +1,6 @@
 """The classes of a target column."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -31,17 +30,13 @@ class Labels:
         if holds_lists(values):
             raise UsageError(f"{target} holds lists. Multi-label targets are not supported: give each row one class.")
         codes, cells = distinct(values)
-        counts = np.bincount(codes % len(cells), minlength=len(cells)).tolist()
-        sizes: Counter[str] = Counter()
-        spelled: dict[str, str] = {}
-        found = zip(counts, cells.tolist(), spelling(cells.tolist()), strict=True)
-        for count, cell, key in sorted(found, key=lambda entry: (-entry[0], entry[1])):
-            if key:
-                spelled.setdefault(key, cell)
-                sizes[key] += count
+        found = pd.DataFrame({"key": spelling(cells), "cell": cells.to_pylist()})
+        found["rows"] = np.bincount(codes % len(cells), minlength=len(cells))
+        classes = found[found["key"] != ""].sort_values(["rows", "cell"], ascending=[False, True]).groupby("key")
+        sizes, spelled = classes["rows"].sum().to_dict(), classes["cell"].first().to_dict()
         real = sizes.keys() - NULLS
         if all(_number(key) is not None for key in real) or real in map(set, BOOLEANS):
-            sizes = Counter({key: sizes[key] for key in real})  # among numbers, or a yes and a no, NA is a gap
+            sizes = {key: sizes[key] for key in real}  # among numbers, or a yes and a no, NA is a gap
         _check_classes(target, sizes, spelled)
         keys = sorted(sizes, key=lambda key: (_number(key) is None, _number(key) or 0, key))
         names = _typed([spelled[key] for key in keys])
@@ -89,8 +84,8 @@ def _combines(key: str, keys: Collection[str]) -> bool:
     return bool(re.fullmatch(r"""\[['"].*['"], ?['"].*\]""", key)) or (len(parts) > 1 and all(p in keys for p in parts))
 
 
-def _check_classes(target: str, sizes: Counter[str], spelled: dict[str, str]) -> None:
-    count, rows = len(sizes), sizes.total()
+def _check_classes(target: str, sizes: dict[str, int], spelled: dict[str, str]) -> None:
+    count, rows = len(sizes), sum(sizes.values())
     if count < 2:
         found = f"only one class, {spelled[next(iter(sizes))]!r}" if sizes else "no labels"
         raise UsageError(f"{target} has {found}. Training needs rows of at least two classes.")

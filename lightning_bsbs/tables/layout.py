@@ -3,21 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.tables.values import is_number
+from lightning_bsbs.tables.values import integers_if_all, is_number, parse_numbers, share_of_numbers
 
 HEADER_WITHIN = 50
-
-
-class Row(NamedTuple):
-    line: int
-    cells: Sequence
+Rows = dict[int, Sequence]  # the cells on each line
 
 
 class Header(NamedTuple):
@@ -27,21 +23,26 @@ class Header(NamedTuple):
     cells: list[str]
     hits: int
 
+    def check(self, expect: Sequence[str], given: int | None) -> None:
+        if expect and not given and not self.hits and 3 * sum(map(is_number, self.cells)) > len(self.cells):
+            raise UsageError(
+                f"No line names the column {expect[0]!r}, and line {self.line} looks like data. Add a line of column "
+                f"names, or point to it with --data.header. {suggest(expect[0], self.cells)}"
+            )
+
 
 def name_key(name: object) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
-def find_column(frame: pd.DataFrame, name: str, option: str) -> str:
-    """The frame's column for a name that the user gave with `option`, whatever its case and spaces."""
-    if name in frame.columns:
-        return name
-    matches = [column for column in frame.columns if name_key(column) == name_key(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+def find_column(names: Collection[str], name: str, option: str, kind: str = "column") -> str:
+    """Which of a table's `names` the user gave with `option`, whatever its case and spaces."""
+    matches = [name] if name in names else sorted(among(names, [name]), reverse=True)
+    if not matches:
+        raise UsageError(f"{option}: the table has no {kind} {name!r}. {suggest(name, names)}")
+    if len(matches) > 1:
         raise UsageError(f"{option}: {name!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
-    raise UsageError(f"{option}: the table has no column {name!r}. {suggest(name, frame.columns)}")
+    return matches[0]
 
 
 def among(names: Iterable[str], wanted: Iterable[str]) -> set[str]:
@@ -66,14 +67,14 @@ def filled(cells: Sequence) -> list[str]:
     return [text for cell in cells if (text := str(cell).strip())]
 
 
-def find_header(head: Sequence[Row], expect: Sequence[str], line: int | None) -> Header:
+def find_header(head: Rows, expect: Sequence[str], line: int | None) -> Header:
     """The row at `line`, else the one with most of the expected names, else the first that spans the table."""
-    rows = [row for row in head if filled(row.cells) and row.line >= (line or 1)][:HEADER_WITHIN]
-    if line and (not rows or rows[0].line != line):
+    lines = [at for at, cells in head.items() if at >= (line or 1) and filled(cells)][:HEADER_WITHIN]
+    if line and line not in lines:
         raise UsageError(f"--data.header is {line}, but that line is empty or past the end of the file.")
-    if not rows:
+    if not lines:
         raise UsageError("The file is empty.")
-    texts = [filled(row.cells) for row in rows]
+    texts = [filled(head[at]) for at in lines]
     wanted = set(map(name_key, expect))
     hits = [len(wanted.intersection(map(name_key, cells))) for cells in texts]
     best = 0
@@ -84,23 +85,15 @@ def find_header(head: Sequence[Row], expect: Sequence[str], line: int | None) ->
         if numeric[best + 1 : best + 3] == [False, True] and len(texts[best]) < len(texts[best + 1]):
             best += 1  # the row above only groups the columns
         # A single hit beside numbers is more likely a label that is spelled like the target.
-        named = [i for i in range(len(rows)) if hits[i] > numeric[i] or (hits[i] and i <= best)]
+        named = [i for i in range(len(lines)) if hits[i] > numeric[i] or (hits[i] and i <= best)]
         best = max(named, key=lambda i: (hits[i], 2 * len(texts[i]) > width), default=best)
-    return Header(rows[best].line, [str(cell).strip() for cell in rows[best].cells], hits[best])
-
-
-def check_header(header: Header, expect: Sequence[str]) -> None:
-    if expect and not header.hits and 3 * sum(map(is_number, header.cells)) > len(header.cells):
-        raise UsageError(
-            f"No line names the column {expect[0]!r}, and line {header.line} looks like data. Add a line of column "
-            f"names, or point to it with --data.header. {suggest(expect[0], header.cells)}"
-        )
+    return Header(lines[best], [str(cell).strip() for cell in head[lines[best]]], hits[best])
 
 
 def tidy(
-    frame: pd.DataFrame, header: Header, text: Collection[str], numbers: Callable[[pd.Series], pd.Series]
+    frame: pd.DataFrame, header: Header, text: Collection[str], decimal: str | None, usual: str | None, doubted: str
 ) -> pd.DataFrame:
-    """A file's table without its nameless empty columns, and with `numbers` tried on its other text."""
+    """A file's table without its nameless empty columns, and with numbers for text that `parse_numbers` reads."""
     nameless = [name for name, cell in zip(frame, header.cells, strict=True) if not cell]
     frame = frame.drop(columns=[name for name in nameless if frame[name].isna().all()])
     if len(frame) > 2 and (last := frame.iloc[-1].dropna()).size:
@@ -109,6 +102,8 @@ def tidy(
             raise UsageError(
                 f"Line {frame.index[-1]} starts with {cell!r}: delete it if it holds totals, else move it up."
             )
-    for name in frame.select_dtypes(["object", "str", "category"]).columns.difference(list(text), sort=False):
-        frame[name] = numbers(frame[name])
+    for name, column in frame.items():
+        if name not in text and column.dtype.kind == "O" and share_of_numbers(column) == 1:
+            parsed = parse_numbers(column, decimal, usual=usual, doubted=doubted)
+            frame[name] = column if parsed.strays.any() else integers_if_all(parsed.values)
     return frame

@@ -12,8 +12,7 @@ SAMPLE_ROWS = 4000
 
 def giveaways(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
     """The input columns that alone reach a balanced accuracy of 0.97 on rows that they have not seen."""
-    sizes = np.bincount(y[y >= 0])
-    classes = np.flatnonzero(sizes >= FEWEST_ROWS)
+    classes = np.flatnonzero(np.bincount(y[y >= 0]) >= FEWEST_ROWS)
     if len(classes) < 2:
         return []
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(y, classes)))

@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import UsageError, require
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
@@ -34,12 +34,10 @@ class Reading:
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):
             object.__setattr__(self, "separator", "\t")
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise UsageError(f"--data.separator must be one character, such as ';', or tab. Got {self.separator!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise UsageError(f"--data.decimal must be '.' or ','. Got {self.decimal!r}.")
-        if self.header is not None and self.header < 1:
-            raise UsageError(f"--data.header counts lines from 1. Got {self.header}.")
+        one = self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n')
+        require(one, "--data.separator", self.separator, "one character, such as ';', or tab")
+        require(self.decimal in (None, ".", ","), "--data.decimal", self.decimal, "'.' or ','")
+        require(self.header is None or self.header >= 1, "--data.header", self.header, "a line, counted from 1")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

@@ -5,8 +5,6 @@ import pandas as pd
 
 WILD_BEYOND = 30
 """How many times farther from the middle than most of a column's different values."""
-WORTH_A_NOTE = 5
-"""How many widths of the usual range outside it."""
 
 
 def usual_range(values: np.ndarray) -> list[float]:
@@ -25,16 +23,15 @@ def usual_range(values: np.ndarray) -> list[float]:
     return [float(low), float(high)]
 
 
-def far_limits(low: float, high: float) -> np.ndarray:
-    """Where values become worth a note."""
-    margin = WORTH_A_NOTE * (high - low) or np.inf
-    return np.array([low - margin, high + margin])
+def far_outside(drawn: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Which values were over five widths outside the range before they were drawn in."""
+    margin = 0.64 * (high - low) or np.inf
+    return (drawn < low - margin) | (drawn > high + margin)
 
 
 def wild_values(values: np.ndarray) -> np.ndarray:
-    finite = values[np.isfinite(values)]
-    low, high = far_limits(*usual_range(finite)) if len(finite) else (0, 0)
-    return (values < low) | (values > high)
+    usual = usual_range(values[np.isfinite(values)]) if np.isfinite(values).any() else [0, 0]
+    return far_outside(drawn_in(values, *usual), *usual)
 
 
 def drawn_in(values: np.ndarray, low: float, high: float) -> np.ndarray:

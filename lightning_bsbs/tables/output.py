@@ -36,7 +36,7 @@ def _cells(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "iuf":
         cells = pa.array(column, from_pandas=True).cast(pa.string()).fill_null("").to_pandas()
         return cells.mask(cells.str.lstrip("-").str.isdigit(), cells + ".0") if column.dtype.kind == "f" else cells
-    cells = column.astype(str).fillna("")
+    cells = column.astype(object).where(column.notna(), "").astype(str)
     formula = cells.str.match(r"[\t\r]|\s*[=+@-]") & ~cells.str.fullmatch(r"[+-](?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d+)?")
     cells = cells.mask(formula, "'" + cells)
     # Semicolons and tabs too: where a spreadsheet splits on those, the rest of the cell could be a formula.

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
+from lightning_bsbs.errors import listed
 from lightning_bsbs.tables.values import is_number, parse_numbers
 
 LAST_ROWS = 3
@@ -18,30 +18,24 @@ def without_totals(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if len(frame) <= LAST_ROWS:
         return frame, []
     some = frame.iloc[:, np.unique(np.linspace(0, frame.shape[1] - 1, MOST_COLUMNS).astype(int))]
-    numbers = [values for _, column in some.items() if (values := _numbers(column)) is not None]
+    numbers = [_numbers(column) for _, column in some.items() if any(map(is_number, column.iloc[-20:].tolist()))]
     data = np.ones(len(frame), bool)
     if len(numbers) > 2 and len(frame) <= SUBTOTALS_UP_TO:
         data[_subtotals(np.column_stack(numbers))] = False
-    footer = np.arange(len(frame) - LAST_ROWS, len(frame))
-    for row in [*footer, 0]:
+    for row in [*range(len(frame) - LAST_ROWS, len(frame)), 0]:
         others = data.copy()
         others[row if row == 0 else slice(row, None)] = False
         if data[row] and _sums_up(some, numbers, row, others):
             data[row] = False
     if data.all():
         return frame, []
-    lines = frame.index[~data]
-    if len(lines) == 1:
-        return frame[data], [f"Line {lines[0]} holds totals or means of the other rows, and is left out."]
-    shown = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
-    return frame[data], [f"Lines {shown} hold totals or means of other rows, and are left out."]
+    return frame[data], [f"Totals or means of other rows are left out: line {listed(frame.index[~data])}."]
 
 
-def _numbers(column: pd.Series) -> np.ndarray | None:
-    if is_numeric_dtype(column) or any(map(is_number, column.iloc[-LAST_ROWS - 1 :].dropna())):
-        commas = any("," in str(cell) and "." not in str(cell) for cell in column.iloc[-20:])
-        return parse_numbers(column, "," if commas else ".").values
-    return None
+def _numbers(column: pd.Series) -> np.ndarray:
+    """With NaN for whatever cannot be added up."""
+    values = parse_numbers(column, None, usual=".").values
+    return values if (abs(values) < 1e100).all() else np.where(abs(values) < 1e100, values, np.nan)
 
 
 def _slack(value: float) -> float:
@@ -56,10 +50,9 @@ def _sums_up(frame: pd.DataFrame, numbers: list[np.ndarray], row: int, others: n
     chances = []
     for values in filled:
         counted, cell = others & np.isfinite(values), values[row]
-        with np.errstate(over="ignore"):
-            total, count = values.sum(where=counted), np.count_nonzero(counted)
-            if count > 1 and min(abs(total - cell), abs(total / count - cell)) <= _slack(cell):
-                chances.append((1 + np.count_nonzero(counted & (abs(values - cell) <= _slack(cell)))) / (1 + count))
+        total, count = values.sum(where=counted), np.count_nonzero(counted)
+        if count > 1 and min(abs(total - cell), abs(total / count - cell)) <= _slack(cell):
+            chances.append((1 + np.count_nonzero(counted & (abs(values - cell) <= _slack(cell)))) / (1 + count))
     if 2 * len(chances) <= len(filled) or min(chances) > 0.3:
         return False
     blanks = frame.loc[:, frame.iloc[row].isna()].isna().mean()
@@ -68,7 +61,6 @@ def _sums_up(frame: pd.DataFrame, numbers: list[np.ndarray], row: int, others: n
 
 def _subtotals(numbers: np.ndarray) -> list[int]:
     """The rows that cut the whole table into blocks, each row with the sums of the block above it."""
-    numbers = np.where(np.abs(numbers) < 1e100, numbers, np.nan)
     sums_before = np.nancumsum(numbers, axis=0) - np.nan_to_num(numbers)
     for last in range(len(numbers) - 1, len(numbers) - 1 - LAST_ROWS, -1):
         found, row, evidence = [], last, 0

@@ -16,7 +16,7 @@ def test_totals_wild_cells_and_filled_groups_are_said_aloud(capsys):
     frame["patient"] = pd.Series(range(50), index=range(0, 100, 2))
     ImbalancedDataModule(frame, "y", group="patient").setup("fit")
     said = capsys.readouterr().out
-    assert all(part in said for part in ("2 classes", "Line 101 holds totals", "50 groups", "Line 4 has '9999999999"))
+    assert all(part in said for part in ("2 classes", "left out: line 101", "50 groups", "Line 4 has '9999999999"))
 
 
 @pytest.mark.parametrize("wrap", [list, lambda ids: pd.Series([None, *ids[1:]], dtype="Int64")])

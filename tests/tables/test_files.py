@@ -1,11 +1,15 @@
+import csv
 import datetime
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl.chart import BarChart
 from scipy import sparse
 
 from lightning_bsbs.errors import UsageError
@@ -261,3 +265,33 @@ def test_lines_of_many_thousand_columns_are_read(separator, tmp_path):
     frame = pd.DataFrame(np.arange(24_000).reshape(3, -1)).add_prefix("expression_of_gene_")
     frame.to_csv(tmp_path / "wide.csv", sep=separator, index=False)
     assert (read_table(tmp_path / "wide.csv").to_numpy() == frame.to_numpy()).all()
+
+
+def test_quotes_hold_separators_whatever_the_spaces_and_spare_cells(save):
+    frame = read_table(save('a, b\n1, "x, ""y"", " ,,\n2, 5" pipe,""\n3,"one\n\ntwo"\n4,z\n'))
+    assert frame.index.tolist() == [2, 3, 4, 7]
+    assert frame["b"].tolist() == ['x, "y",', '5" pipe', "one\n\ntwo", "z"]
+
+
+def test_a_chart_sheet_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        book.book.create_chartsheet().add_chart(BarChart())
+        pd.DataFrame({"a": [1]}).to_excel(book, index=False)
+    assert cells(read_table(tmp_path / "t.xlsx")) == {"a": [1]}
+
+
+def test_importing_the_tables_loads_no_heavy_library():
+    script = "import sys, lightning_bsbs.tables; sys.exit(bool({'scipy', 'sklearn', 'torch'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@given(st.lists(st.tuples(*[st.text('a ,"\n').map("x{}x".format)] * 2), min_size=1, max_size=5))
+def test_quoted_text_comes_back_as_the_csv_module_wrote_it(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "quoted.csv"
+    with path.open("w", newline="") as stream:
+        csv.writer(stream).writerows([("a", "b"), *rows])
+    assert list(read_table(path, expect=["a", "b"]).itertuples(index=False, name=None)) == rows
+
+
+def test_the_first_lines_may_end_within_a_quoted_cell(save):
+    assert len(read_table(save("a,b\n" + '"x, y","one\ntwo"\n' * 300))) == 300

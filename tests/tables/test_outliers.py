@@ -32,7 +32,7 @@ def test_a_wild_cell_that_training_never_saw_is_drawn_in_and_named():
 
 
 @pytest.mark.parametrize(
-    "cells", [[0, 1] * 50 + [9_999_999_999], [f"2024-01-{day:02}" for day in range(1, 29)] + ["9999-12-31"]]
+    "cells", [[0, 1] * 50 + [9_999_999_999], [f"2024-01-{day:02}" for day in range(1, 29)] + ["1700-01-01"]]
 )
 def test_a_placeholder_is_found_among_flags_and_dates(cells):
     frame = pd.DataFrame({"n": cells})

@@ -33,7 +33,7 @@ def kept(parts, path, **dialect):
 @pytest.mark.parametrize(("how", "decimals"), [("sum", 0), ("sum", 2), ("mean", 2), ("mean", 9)])
 def test_a_last_row_of_sums_or_means_is_named_and_left_out(tmp_path, how, decimals, first, dialect):
     lines, note = kept([table(), summary(table(), how, decimals, first)], tmp_path, **dialect)
-    assert lines == list(range(2, 202)) and note.startswith("Line 202 holds totals")
+    assert lines == list(range(2, 202)) and note.endswith("left out: line 202.")
 
 
 def test_totals_may_come_first_or_in_several_rows(tmp_path):
