@@ -26,7 +26,7 @@ def as_ids(column: pd.Series) -> pd.Series:
 
 
 def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """A code from 0 for each row's group, and what the user should know of how they were read."""
+    """A number for each row's group, the same in any file, and what the user should know of how they were read."""
     rows, cells = distinct(as_ids(column))
     names = replace(replace(pc.utf8_normalize(cells, "NFKC"), r"\s+", " "), r"^(-?\d+)\.0$", r"\1")
     blank = is_gap(names, BLANKS | NULLS)
@@ -34,7 +34,7 @@ def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         blank = is_gap(names, BLANKS)
     # Capitals inside words are the mark of generated IDs, in which case counts.
     generated = matches(names, r".*[a-z]\d*[A-Z].*").mean() > 0.1
-    codes = pd.factorize(pc.if_else(blank, None, names if generated else pc.utf8_lower(names)).to_pandas())[0]
+    codes, keys = pd.factorize(pc.if_else(blank, None, names if generated else pc.utf8_lower(names)).to_pandas())
     groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
     if (groups < 0).any():
         groups = _filled_down(column, groups)
@@ -42,7 +42,7 @@ def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
             f"Column {column.name!r} names each group only once, so its blank cells continue the group above them. "
             f"That makes {len(np.unique(groups)):,} groups."
         )
-    return pd.factorize(groups)[0], notes
+    return pd.util.hash_array(np.append(keys.to_numpy(object), "")).view(np.int64)[groups], notes
 
 
 def _near_twins(column: object, names: pa.Array, codes: np.ndarray) -> list[str]:
@@ -64,4 +64,4 @@ def _filled_down(column: pd.Series, groups: np.ndarray) -> np.ndarray:
             f"Line {listed(column.index[~named], 5)} has no group in column {column.name!r}, and could belong to any. "
             "Fill the cell in, with a new name if the row stands alone, or delete the row."
         )
-    return np.cumsum(named)
+    return np.append(-1, groups[named])[np.cumsum(named)]
