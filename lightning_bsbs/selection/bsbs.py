@@ -51,16 +51,16 @@ class BSBS(Rule):
 
         out = np.zeros(size, bool)
         out[ll] = True
+        extra = out[order]
+        stand_in = np.empty(size, np.int32)
+        stand_in[ll] = hl  # each hard row takes an easy row's place in the shuffle
+        places = np.flatnonzero(extra)
+        order[places] = stand_in[order[places]]
+
         out[hl] = False
         st += st < np.iinfo(st.dtype).max
         st *= out
-
-        rows = np.arange(size, dtype=np.int32)
-        rows[ll] = ~hl  # each hard row takes an easy row's place, and the sign carries that through the shuffle
-        rows = rows[order]
-        extra = rows < 0
-        rows ^= rows >> 31
-        return Plan(rows, extra=extra, figures={"reentered": int(np.count_nonzero(~out[stale]))})
+        return Plan(order, extra=extra, figures={"reentered": int(np.count_nonzero(~out[stale]))})
 
     def _patience(self, epochs: int | None) -> int:
         if self.reenter_after is None:

@@ -7,6 +7,8 @@ import numpy as np
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.rule import History, Plan, Rule
 
+HARD, EASY = 1, 2
+
 
 @dataclass
 class OnlineBatchSelection(Rule):
@@ -67,16 +69,16 @@ class InfoBatch(Rule):
             return Plan(rng.permutation(size))
         losses = _known(history.last)
         chance = np.where(losses < losses.mean(), 1 - self.drop, 1.0)
-        # A round's rows wait in `rest` until their turn, so that none is drawn twice within the round.
-        rows = np.empty(0, np.int64)
+        waiting = history.rest  # a round's rows wait there for their turn, so that none is drawn twice within it
+        rows, easy = np.empty(0, np.int64), np.empty(0, bool)
         while len(rows) < size:
-            if not history.rest.any():
-                history.rest[:] = np.where(rng.random(len(chance)) < chance, 1 + (chance < 1), 0)
-            turn = rng.permutation(np.flatnonzero(history.rest))[: size - len(rows)]
-            rows = np.concatenate([rows, np.where(history.rest[turn] == 2, ~turn, turn)])
-            history.rest[turn] = 0
-        easy = rows < 0
-        return Plan(np.where(easy, ~rows, rows), np.where(easy, 1 / (1 - self.drop), 1.0))
+            if not waiting.any():
+                kept = rng.random(len(chance)) < chance
+                waiting[kept] = np.where(chance[kept] < 1, EASY, HARD)
+            turn = rng.permutation(np.flatnonzero(waiting))[: size - len(rows)]
+            rows, easy = np.append(rows, turn), np.append(easy, waiting[turn] == EASY)
+            waiting[turn] = 0
+        return Plan(rows, np.where(easy, 1 / (1 - self.drop), 1.0))
 
     def _prunes(self, history: History) -> bool:
         return 0 < history.epoch < self.full_from * (history.epochs or np.inf)

@@ -5,7 +5,6 @@ from math import ceil
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import entr
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.rule import History, Plan, Rule
@@ -45,6 +44,8 @@ class Submodular(Rule):
         return ceil(len(history.last) / (self.refresh_steps * history.batch_size))
 
     def plan(self, history: History, size: int, rng: np.random.Generator) -> Plan:
+        from scipy.special import entr  # slow to import, and no other rule needs it
+
         if history.probe is None:
             raise UsageError("Submodular selection needs an ImbalancedClassifier and an ImbalancedDataModule.")
         used = history.rest
