@@ -12,14 +12,18 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from lightning_bsbs import specs
+from lightning_bsbs import lightning_internals, specs
 from lightning_bsbs.checkpoint import FORMAT, require_format
 from lightning_bsbs.data.rows import LazyRows, Loader
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection import BSBS, Noise, Rule, Shuffle, SpacedRepetition
+from lightning_bsbs.selection.buckets import BucketSampler, BucketSchedule
+from lightning_bsbs.selection.loaders import NO_SAMPLER, followable
 from lightning_bsbs.selection.noise import spread_of
-from lightning_bsbs.selection.sampler import DRIVER, BSBSSampler, Draw, require_map_style
+from lightning_bsbs.selection.sampler import BSBSSampler, Draw
+from lightning_bsbs.selection.schedule import Schedule
 from lightning_bsbs.selection.steps import Steps
 from lightning_bsbs.selection.summary import summarise
 
@@ -91,12 +95,11 @@ def _normalises(optimizer: torch.optim.Optimizer) -> bool:
     return isinstance(optimizer, torch.optim.Adam | torch.optim.NAdam) and not coupled
 
 
-def _feature_spread(trainer: Trainer, loader: Any, noise: Noise) -> tuple[Tensor, bool]:
+def _feature_spread(loader: Loader | DataLoader, sampler: BSBSSampler, noise: Noise) -> tuple[Tensor, bool]:
     """Each feature's spread, and whether batches are our own copies, rather than perhaps views of a user's dataset."""
-    ours = isinstance(loader, Loader)
-    if ours and (spread := trainer.datamodule.feature_spread()) is not None:  # type: ignore[attr-defined]
+    if sampler.feature_spread and (spread := sampler.feature_spread()) is not None:
         return spread, True
-    rows = loader.dataset if ours else LazyRows(loader.dataset, loader.collate_fn)
+    rows = loader.dataset if isinstance(loader, Loader) else LazyRows(loader.dataset, loader.collate_fn)
     some = np.sort(np.random.default_rng(0).permutation(len(rows))[:SPREAD_ROWS])
     spread = spread_of(noise.target(rows[Draw(some)]).float())
     if not spread.any():
@@ -137,6 +140,7 @@ class BSBSCallback(Callback):
             self.noise = Noise(**noise) if isinstance(noise, dict) else Noise(noise)
         self.noised = [self.noise is not None]
         self.steps: Steps | None = None
+        self.sampler: BSBSSampler | None = None
         self.summary: dict[str, float] = {}
         self._resumed: dict[str, Any] | None = None
         self._epoch = 0
@@ -154,26 +158,32 @@ class BSBSCallback(Callback):
         if stage == "fit":
             if trainer.global_step == 0:
                 self.steps = self._resumed = None
-            DRIVER.set(partial(self._adopt, trainer))
+            lightning_internals.intercept_loader(trainer, partial(self._prepare, trainer))
             self._random_state = torch.get_rng_state()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        DRIVER.set(None)
+        self._let_go(trainer)
         if stage == "fit" and self._random_state is not None:
             torch.set_rng_state(self._random_state)  # each step has reseeded it
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        DRIVER.set(None)
+        self._let_go(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_loader(trainer)
-
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_loader(trainer)  # it may have been made anew
+        schedule = self._follow(trainer, trainer.train_dataloader).schedule
+        lightning_internals.restart_loader(trainer)
+        if 0 < schedule.cursor < schedule.length:
+            lightning_internals.rewind(trainer, self._epoch, schedule.steps_done())
+        if isinstance(self.sampler, BucketSampler):
+            lightning_internals.resume_marked(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        assert self.steps is not None
-        self.steps.begin(batch, pl_module.device)
+        steps = self.steps
+        assert steps is not None
+        steps.begin(batch, pl_module.device)
+        if isinstance(self.sampler, BucketSampler):
+            last = steps.schedule.cursor + steps.share.places == steps.schedule.end
+            lightning_internals.mark_step(trainer, last, len(self.sampler))
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         assert self.steps is not None
@@ -183,11 +193,11 @@ class BSBSCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         steps = self.steps
-        assert steps is not None
+        assert steps is not None and self.sampler is not None
         if steps.losses is None:
             if outputs or not pl_module.automatic_optimization or not steps.schedule.cursor:
                 raise UsageError(f"BSBSCallback saw no losses: training_step must call log_losses. Use\n    {THE_LINE}")
-            steps.losses = torch.full((steps.span,), torch.nan, device=pl_module.device)  # the step was skipped
+            steps.losses = torch.full((steps.share.rows,), torch.nan, device=pl_module.device)  # the step was skipped
         if steps.bypassed:
             raise UsageError(
                 f"The result of log_losses must be optimised, or selection biases training. Use\n    {THE_LINE}"
@@ -195,7 +205,7 @@ class BSBSCallback(Callback):
         self._epoch = trainer.current_epoch
         steps.end(last=batch_idx + 1 >= trainer.num_training_batches)
         if steps.schedule.finished:
-            self.summary = summarise(steps.schedule, steps.sampler.classes)
+            self.summary = summarise(steps.schedule, self.sampler.classes)
             self._log_histogram(trainer, steps.schedule.histories[0].last)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -217,74 +227,52 @@ class BSBSCallback(Callback):
         self.steps, self._resumed = None, state_dict
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        # `_rewind` comes too late for a run that was cut short in its last epoch: Lightning would not start it.
         state = checkpoint.get("callbacks", {}).get(self.state_key)
         if state and 0 < state["schedule"]["cursor"] < state["schedule"]["slots"].shape[1]:
-            checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"] = state["epoch"]
+            lightning_internals.reopen_epoch(checkpoint, state["epoch"])
 
-    def _adopt(self, trainer: Trainer, sampler: BSBSSampler) -> bool:
-        """Give the training sampler its schedule: the running one, the checkpoint's or a new one."""
-        if trainer.validating or trainer.sanity_checking:
-            return False
-        if self.steps is None:
-            module, data = trainer.lightning_module, trainer.datamodule  # type: ignore[attr-defined]
-            probe = getattr(module, "probe_rows", None) if hasattr(data, "feature_spread") else None
-            adam = len(trainer.optimizers) == 1 and _normalises(trainer.optimizers[0])
-            schedule = sampler.new_schedule(self.rules, probe=probe, epochs=run_length(trainer), normalised_steps=adam)
-            if self._resumed:
-                schedule.load_state_dict(self._resumed["schedule"])
-                self._epoch, self._resumed = self._resumed["epoch"], None
-            self.steps = Steps(sampler, schedule, self.noise, self.noised)
-        length = self.steps.schedule.length
-        require(sampler.length == length, "The number of training rows", sampler.length, f"{length} in every epoch")
-        self.steps.sampler, sampler.schedule = sampler, self.steps.schedule
-        return True
+    def _prepare(self, trainer: Trainer, loader: object) -> object:
+        """Look at a training loader before Lightning does."""
+        if isinstance(loader, DataLoader):
+            loader = followable(loader)
+            counted = not trainer.optimizers and trainer.max_steps < 0  # by `estimated_stepping_batches`
+            if counted and isinstance(loader.sampler, BucketSampler) and loader.sampler.uneven:
+                raise UsageError(
+                    "estimated_stepping_batches cannot count batches of varying size, since their number depends on "
+                    "the rows that are selected. Set the run's length with Trainer(max_steps=...)."
+                )
+        if self.steps is not None:  # a loader made anew, or a second `fit`
+            self._follow(trainer, loader)
+        return loader
 
-    def _follow_loader(self, trainer: Trainer) -> None:
-        loader: Any = trainer.train_dataloader
-        batcher = loader if getattr(loader, "batch_sampler", None) is None else loader.batch_sampler
-        sampler = getattr(batcher, "sampler", None)
-        if not isinstance(sampler, BSBSSampler):
-            require_map_style(getattr(loader, "dataset", [None]))
-            raise UsageError(
-                "BSBSCallback needs one training loader that draws from a BSBSSampler. Use an ImbalancedDataModule, "
-                "or\n    DataLoader(dataset, batch_size=64, sampler=BSBSSampler(dataset))"
-            )
-        require(
-            getattr(loader, "in_order", True), "The loader's in_order", False, "True, so that losses find their rows"
-        )
-        sampler.batch_size = batcher.batch_size or 1
-        self._adopt(trainer, sampler)
-        assert self.steps is not None
-        if self.noise and self.steps.spread is None:
-            self.steps.spread, self.steps.owns_batches = _feature_spread(trainer, loader, self.noise)
-        schedule = self.steps.schedule
-        schedule.step = sampler.batch_size * trainer.world_size
-        schedule.prefetch = loader.num_workers * (loader.prefetch_factor or 0)
-        schedule.due = 0
-        schedule.plan()
-        if 0 < schedule.cursor < schedule.length:
-            self._rewind(
-                trainer,
-                ceil((schedule.length - schedule.cursor) / schedule.step),
-                ceil(schedule.length / schedule.step),
-            )
+    def _follow(self, trainer: Trainer, loader: object) -> Steps:
+        """Give the loader's sampler its schedule: the running one, the checkpoint's or a new one."""
+        if not isinstance(loader, Loader | DataLoader) or not isinstance(sampler := loader.sampler, BSBSSampler):
+            raise UsageError(NO_SAMPLER)
+        steps = self.steps = self.steps or Steps(self._new_schedule(trainer, sampler), self.noise, self.noised)
+        schedule = steps.schedule
+        allowed = f"{schedule.length} in every epoch"
+        require(sampler.length == schedule.length, "The number of training rows", sampler.length, allowed)
+        if isinstance(sampler, BucketSampler) != isinstance(schedule, BucketSchedule):
+            raise UsageError("A batch sampler of your own must be used in every epoch of a run, or in none.")
+        self.sampler = sampler
+        sampler.follow(schedule, prefetch=loader.num_workers * (loader.prefetch_factor or 0))
+        if self.noise and steps.spread is None:
+            steps.spread, steps.owns_batches = _feature_spread(loader, sampler, self.noise)
+        return steps
 
-    def _rewind(self, trainer: Trainer, steps_left: int, steps: int) -> None:
-        """Set Lightning's counters to the cursor.
+    def _new_schedule(self, trainer: Trainer, sampler: BSBSSampler) -> Schedule:
+        adam = len(trainer.optimizers) == 1 and _normalises(trainer.optimizers[0])
+        schedule = sampler.new_schedule(self.rules, epochs=run_length(trainer), normalised_steps=adam)
+        if self._resumed:
+            schedule.load_state_dict(self._resumed["schedule"])
+            self._epoch, self._resumed = self._resumed["epoch"], None
+        return schedule
 
-        They count an epoch that `max_steps` cut short as complete, and steps of another number of processes as ours.
-        """
-        loop: Any = trainer.fit_loop
-        for epochs in (loop.epoch_progress.total, loop.epoch_progress.current):
-            epochs.ready = epochs.started = self._epoch + 1
-            epochs.processed = epochs.completed = self._epoch
-        batches = loop.epoch_loop.batch_progress
-        batches.current.ready = batches.current.started = steps - steps_left
-        batches.current.processed = batches.current.completed = steps - steps_left
-        batches.total.completed, batches.is_last_batch = batches.total.processed, False
-        loop.restarting = True
-        loop.update_restart_stage()
+    def _let_go(self, trainer: Trainer) -> None:
+        lightning_internals.intercept_loader(trainer, None)
+        if self.sampler is not None:
+            self.sampler.driven = False
 
     @staticmethod
     def _log_histogram(trainer: Trainer, losses: np.ndarray) -> None:

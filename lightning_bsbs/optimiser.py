@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from lightning_bsbs.torch_internals import fused_adamw_step
+
 
 class LeanAdam(torch.optim.AdamW):
     """torch's fused AdamW, which on a small network spends most of a step checking and sorting its tensors.
@@ -23,24 +25,7 @@ class LeanAdam(torch.optim.AdamW):
             return loss
         with torch.no_grad():
             for group in self.param_groups:
-                states = [self.state[parameter] for parameter in group["params"]]
-                steps = [state["step"] for state in states]
-                torch._foreach_add_(steps, 1)
-                torch._fused_adamw_(
-                    group["params"],
-                    [parameter.grad for parameter in group["params"]],
-                    [state["exp_avg"] for state in states],
-                    [state["exp_avg_sq"] for state in states],
-                    [],
-                    steps,
-                    lr=group["lr"],
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                    weight_decay=group["weight_decay"],
-                    eps=group["eps"],
-                    amsgrad=False,
-                    maximize=False,
-                )
+                fused_adamw_step(group, [self.state[parameter] for parameter in group["params"]])
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -1,6 +1,7 @@
 """Small data, modules and Trainers that the tests share."""
 
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import BatchSampler, TensorDataset
 
 from lightning_bsbs import log_losses
 from lightning_bsbs.__main__ import main
@@ -73,6 +74,13 @@ class Mine(LightningModule):
         return torch.optim.Adam(self.parameters(), 0.01)
 
 
+class OneCycle(Mine):
+    def configure_optimizers(self):
+        adam = torch.optim.AdamW(self.parameters())
+        cycle = torch.optim.lr_scheduler.OneCycleLR(adam, 0.1, total_steps=self.trainer.estimated_stepping_batches)
+        return [adam], [{"scheduler": cycle, "interval": "step"}]
+
+
 class Indexed(Mine):
     """On `numbered` rows, each row's loss is its index."""
 
@@ -82,6 +90,31 @@ class Indexed(Mine):
     def training_step(self, batch, batch_idx):
         x = batch["x"] if isinstance(batch, dict) else batch[0]
         return log_losses(self, x[:, 0] + 0 * self.net(x)[:, 0])
+
+
+class Pooled:
+    """Length bucketing, where a row's length is its index: sorts a pool of five batches, and shuffles those."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        for pool in BatchSampler(self.source, 20, drop_last=False):
+            batches = list(self.cut(sorted(pool)))
+            yield from random.sample(batches, len(batches))
+
+    def cut(self, rows):
+        return BatchSampler(rows, 4, drop_last=False)
+
+
+class Budget(Pooled):
+    """Longer rows make smaller batches."""
+
+    def cut(self, rows):
+        while rows:
+            size = 6 - min(rows[0] // 8, 4) - rows[0] % 2
+            yield rows[:size]
+            rows = rows[size:]
 
 
 class Watch(Callback):

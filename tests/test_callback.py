@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDa
 
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, UsageError, log_losses
 from lightning_bsbs.selection import Noise, Plan, Rule
-from tests.kit import Indexed, Mine, Watch, numbered, same_weights, skewed, small_net, trainer
+from tests.kit import Indexed, Mine, OneCycle, Watch, numbered, same_weights, skewed, small_net, trainer
 
 SECOND_EPOCH = sorted([*range(10, 50), *range(40, 50)])
 
@@ -158,6 +158,23 @@ def test_loader_workers_do_not_change_a_rule_that_plans_within_the_epoch(rule):
         models.append(Mine(small_net()))
         trainer(BSBSCallback(rule=rule), max_epochs=3).fit(models[-1], own_loader(dataset, num_workers=workers))
     assert same_weights(*models)
+
+
+def test_nor_do_they_when_the_optimiser_asks_for_the_number_of_steps():
+    dataset, models = TensorDataset(*map(torch.from_numpy, skewed(80))), []
+    for workers in (0, 2):
+        models.append(OneCycle(small_net()))
+        trainer(BSBSCallback(), max_epochs=2).fit(models[-1], own_loader(dataset, num_workers=workers))
+    assert same_weights(*models)
+
+
+def test_a_second_fit_of_the_same_trainer_goes_on_with_the_history():
+    watch, loader, model = Watch(), own_loader(numbered(50), num_workers=1), Indexed()
+    fitter = trainer(BSBSCallback(k=0.2), watch, max_epochs=1)
+    fitter.fit(model, loader)
+    fitter.fit_loop.max_epochs = 2
+    fitter.fit(model, loader)
+    assert sorted(watch.rows(1)) == SECOND_EPOCH
 
 
 def test_the_lr_finder_leaves_no_losses_behind():

@@ -70,6 +70,17 @@ def test_another_number_of_processes_loses_and_repeats_no_row(job):
     assert from_two == {0: in_order(seen, "own loader", 0)[24:51], 1: in_order(seen, "own loader", 1)[:51]}
 
 
+def test_the_processes_take_turns_with_the_batches_of_a_batch_sampler(job):
+    (first, losses), (second, others) = (own["bucketed"] for own in job[0])
+    alone, _ = script.bucketed()
+    for epoch, batches in alone.items():
+        idle = batches[-1:] if len(batches) % 2 else []
+        assert first[epoch] == batches[::2] and second[epoch] == batches[1::2] + idle
+    assert any(len(batches) % 2 for batches in alone.values()) and losses == others == list(range(51))
+    assert script.bucketed(ckpt_path=job[1] / "two bucketed/step=3.ckpt")[0] == {0: alone[0][6:], 1: alone[1]}
+    assert all(set(own["bucketed and resumed"]) == {True} for own in job[0])
+
+
 def test_the_command_line_fits_on_two_devices_and_predicts_one_whole_file(tmp_path):
     table(301).to_csv("data.csv", index=False)
     two = "--trainer.accelerator", "cpu", "--trainer.devices", "2", "--data.path", "data.csv"

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, predict
 from lightning_bsbs.ensembles import RUSBoost
 from lightning_bsbs.resampling import VAEOverSampler
-from tests.kit import Indexed, Watch, numbered, same_weights, skewed, small_net, trainer
+from tests.kit import Budget, Indexed, Mine, Watch, numbered, same_weights, skewed, small_net, trainer
 
 TWO = {"strategy": "ddp", "devices": 1, "num_nodes": 2}
 SET_UPS = {
@@ -44,6 +44,27 @@ def own_loader(*callbacks, ckpt_path=None, **processes):
     return {epoch: watch.rows(epoch) for epoch in watch.epochs}
 
 
+def bucketed(*callbacks, ckpt_path=None, **processes):
+    """The batches of each epoch in this process, and each row's recorded loss."""
+    watch, rows, selection = Watch(), numbered(51), BSBSCallback(k=0.2)
+    fitter = trainer(selection, watch, *callbacks, max_epochs=2, **processes)
+    fitter.fit(Indexed(), DataLoader(rows, batch_sampler=Budget(BSBSSampler(rows, seed=2))), ckpt_path=ckpt_path)
+    batches = {epoch: [batch[:, 0].long().tolist() for batch in seen] for epoch, seen in watch.epochs.items()}
+    return batches, selection.steps.schedule.last.tolist()
+
+
+def bucketed_model(*callbacks, ckpt_path=None):
+    rows, model = TensorDataset(*map(torch.from_numpy, skewed(30, (0.7, 0.3)))), Mine(small_net(dropout=0.3))
+    loader = DataLoader(rows, batch_sampler=Budget(BSBSSampler(rows, seed=1)))
+    trainer(BSBSCallback(noise=0.2), *callbacks, max_epochs=3, **TWO).fit(model, loader, ckpt_path=ckpt_path)
+    return model
+
+
+def resumes(fit, folder):
+    whole = fit(every_step(folder))
+    return [same_weights(fit(ckpt_path=path), whole) for path in sorted(Path(folder).iterdir())]
+
+
 def plain_loaders(**processes):
     loader = DataLoader(TensorDataset(*map(torch.from_numpy, skewed(21, (0.6, 0.4)))), 4)
     return trainer(**processes).test(ImbalancedClassifier(small_net()), loader, verbose=False)[0]
@@ -70,7 +91,8 @@ if __name__ == "__main__":
         "from one": own_loader(ckpt_path="one/step=9.ckpt", **TWO),
         "plain loaders": plain_loaders(**TWO),
         **{name: set_up(name, 8, **TWO) for name in SET_UPS},
+        "resumed": resumes(resumable, "steps"),
+        "bucketed": bucketed(every_step("two bucketed"), **TWO),
+        "bucketed and resumed": resumes(bucketed_model, "bucketed steps"),
     }
-    whole = resumable(every_step("steps"))
-    seen["resumed"] = [same_weights(resumable(ckpt_path=path), whole) for path in sorted(Path("steps").iterdir())]
     torch.save(seen, f"seen{rank}.pt")

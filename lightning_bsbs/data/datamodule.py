@@ -194,6 +194,7 @@ class ImbalancedDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         self.sampler.batch_size = self.batch_size
+        self.sampler.feature_spread, self.sampler.probe = self.feature_spread, getattr(self._module, "probe_rows", None)
         return Loader(self._own().rows, self.sampler, self._workers(self._own().real))
 
     def val_dataloader(self) -> Any:

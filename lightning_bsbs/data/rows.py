@@ -1,6 +1,5 @@
 """Rows that are fetched a whole batch at a time, and the loader over them."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from lightning_bsbs.processes import world
-from lightning_bsbs.selection.sampler import Draw, key
+from lightning_bsbs.selection.sampler import Draw, key, seeded
 
 MOST_ONE_HOT = 100
 """One-hot columns for each category column. Rarer categories share the first, with the unseen ones."""
@@ -55,16 +54,8 @@ class LazyRows:
 
     def __getitem__(self, draw: Draw) -> Any:
         # Seeded by the batch's place in the plan, augmentation is the same in any worker and after a resume.
-        seed = key(draw.seed, int(draw.rows[0]))
-        states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-        for reseed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
-            reseed(seed)
-        try:
+        with seeded(key(draw.seed, int(draw.rows[0]))):
             return self.collate([self.dataset[row] for row in draw.rows.tolist()])
-        finally:
-            torch.set_rng_state(states[0])
-            random.setstate(states[1])
-            np.random.set_state(states[2])
 
 
 Rows = TensorRows | LazyRows

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -29,13 +28,9 @@ class History:
     probe: Probe | None = None
     """Gives the present class probabilities and last hidden features of some rows."""
 
-    @cached_property
-    def smooth(self) -> np.ndarray:
-        return np.zeros(len(self.last), np.float32)
-
-    @cached_property
-    def rest(self) -> np.ndarray:
-        return np.zeros(len(self.last), np.int16)
+    def __post_init__(self) -> None:
+        self.smooth = np.zeros(len(self.last), np.float32)
+        self.rest = np.zeros(len(self.last), np.int16)
 
 
 @dataclass

@@ -1,24 +1,30 @@
 """The sampler: hands this process its share of the schedule."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from contextlib import contextmanager
+from itertools import chain
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 from torch.utils.data import DistributedSampler, IterableDataset
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.processes import agreed_seed, world
 from lightning_bsbs.selection.rule import Rule, Shuffle
-from lightning_bsbs.selection.schedule import Member, Schedule
+from lightning_bsbs.selection.schedule import Member, MemberProbe, Schedule
 from lightning_bsbs.targets import listed_labels
 
-DRIVER: ContextVar[Callable[["BSBSSampler"], bool] | None] = ContextVar("driver", default=None)
-"""Set by a `BSBSCallback` while it fits. Lightning starts a loader's workers before any hook can see the loader, so
-the sampler has to ask for its schedule, which on a resume comes from the checkpoint."""
+
+class Draw(NamedTuple):
+    """The rows of one batch, member after member, and a seed for whatever is random in loading them."""
+
+    rows: np.ndarray
+    seed: int = 0
 
 
 class BSBSSampler(DistributedSampler):
@@ -33,10 +39,21 @@ class BSBSSampler(DistributedSampler):
         seed: By default, that of `seed_everything`.
     """
 
+    given_seed: int | None = None
+    batch_size = least_rows = 1
+    schedule: Schedule | None = None
+    driven = False
+    """Whether a callback moves the schedule on."""
+    probe: MemberProbe | None = None
+    """A member's class probabilities and last hidden features for some rows, for the rules that need them."""
+    feature_spread: Callable[[], Tensor | None] | None = None
+    """Each feature's standard deviation, for noise. Giving one promises that no batch is a view of the data."""
+    _offered: list[int] | None = None
+
     def __init__(self, dataset: Any, *, labels: ArrayLike | None = None, seed: int | None = None) -> None:
         # The parent's constructor needs a process group, which does not exist until `fit` starts.
         require_map_style(dataset)
-        self.dataset, self.length, self._seed = dataset, len(dataset), seed
+        self.dataset, self.length, self.given_seed = dataset, len(dataset), seed
         found = listed_labels(dataset) if labels is None else np.asarray(labels)
         self.labels: np.ndarray | None = None
         self.classes: list[Any] = []
@@ -44,62 +61,68 @@ class BSBSSampler(DistributedSampler):
             require(found.shape == (self.length,), "labels", found.shape, f"one for each of the {self.length} rows")
             classes, codes = np.unique(found, return_inverse=True)
             self.classes, self.labels = classes.tolist(), codes.astype(np.min_scalar_type(len(classes)))
-        self.batch_size = 1
-        self.schedule: Schedule | None = None
 
     def all_members(self) -> Sequence[Member]:
-        return [Member(np.arange(self.length, dtype=np.int32), agreed_seed() if self._seed is None else self._seed)]
+        seed = agreed_seed() if self.given_seed is None else self.given_seed
+        return [Member(np.arange(self.length, dtype=np.int32), seed)]
 
     def new_schedule(self, rules: Sequence[Rule], **run: Any) -> Schedule:
         """A schedule for these rows, under one rule for all members or one for each."""
         members = self.all_members()
         rules = [rule for rule in rules for _ in range(len(members) // len(rules))]
         step = self.batch_size * world()[1]
-        return Schedule(members, rules, length=self.length, step=step, labels=self.labels, **run)
+        return Schedule(members, rules, length=self.length, step=step, labels=self.labels, probe=self.probe, **run)
 
-    def span(self, low: int) -> int:
-        """How many rows of a member this process loads in the batch that starts at place `low`."""
-        return min(self.batch_size, ceil((self.length - low) / world()[1]))
+    def follow(self, schedule: Schedule, prefetch: int) -> None:
+        """Yield the rows of a callback's schedule, to a loader that reads `prefetch` batches ahead."""
+        self.schedule, self.driven = schedule, True
+        schedule.step, schedule.least_rows = self.batch_size * schedule.size, self.least_rows
+        schedule.prefetch, schedule.due = prefetch, 0
+
+    @contextmanager
+    def offering(self, rows: list[int]) -> Iterator[None]:
+        """Yield just these rows, to a batch sampler that is to group them."""
+        self._offered = rows
+        try:
+            yield
+        finally:
+            self._offered = None
 
     def set_epoch(self, epoch: int) -> None:
         """Does nothing: Lightning calls it after the first epoch has begun to load."""
 
     def __len__(self) -> int:
-        return ceil(self.length / world()[1])
+        return ceil(self.length / world()[1]) if self._offered is None else len(self._offered)
 
     def __iter__(self) -> Iterator[Any]:
+        yield from chain.from_iterable(self.batches()) if self._offered is None else self._offered
+
+    def batches(self) -> Iterator[list[int]]:
         for draw in self.draws():
-            if DRIVER.get():  # so that augmentation in this process is the same after a resume
+            if self.driven:  # so that augmentation in this process is the same after a resume
                 torch.default_generator.manual_seed(draw.seed)
-            yield from draw.rows.tolist()
+            yield draw.rows.tolist()
 
-    def draws(self) -> Iterator["Draw"]:
+    def draws(self) -> Iterator[Draw]:
         """This process's batches, from the cursor to the end of the epoch."""
-        driver = DRIVER.get()
-        if not (driver and driver(self)):
-            if self.schedule is None:
-                self.schedule = self.new_schedule([Shuffle()])
-            else:
-                self.schedule.advance()
-        schedule = self.schedule
-        assert schedule is not None
-        (rank, size), low = world(), schedule.cursor
-        while low < self.length:
-            high = low + self.span(low) * size
-            slots = schedule.window(low, high)[:, rank::size].ravel()
-            yield Draw(schedule.rows[slots ^ (slots >> 31)], key(schedule.seeds[0], schedule.epoch, low, rank))
-            low = high
-
-
-class Draw(NamedTuple):
-    """The rows of one batch, member after member, and a seed for whatever is random in loading them."""
-
-    rows: np.ndarray
-    seed: int = 0
+        if self.schedule is None:
+            self.schedule = self.new_schedule([Shuffle()])
+            self.schedule.least_rows = self.least_rows
+        elif self.schedule.finished or not self.driven:
+            self.schedule.advance()
+        schedule, low = self.schedule, self.schedule.cursor
+        schedule.plan()
+        while low < schedule.end:
+            share = schedule.share(low)
+            slots = schedule.window(low, low + share.places)[:, share.own].ravel()
+            yield Draw(schedule.rows_of(slots), key(schedule.seeds[0], schedule.epoch, low, schedule.rank))
+            low += share.places
 
 
 class MemberSampler(BSBSSampler):
     """The sampler of an `ImbalancedDataModule`: it yields whole batches, for any number of members."""
+
+    least_rows = 2  # one row alone breaks batch normalisation
 
     def __init__(
         self, members: Sequence[Member], length: int, batch_size: int, labels: np.ndarray | None, classes: list[Any]
@@ -111,9 +134,6 @@ class MemberSampler(BSBSSampler):
     def all_members(self) -> Sequence[Member]:
         return self.members
 
-    def span(self, low: int) -> int:
-        return max(super().span(low), min(2, self.batch_size))  # one row alone breaks batch normalisation
-
     def __len__(self) -> int:
         return ceil(super().__len__() / self.batch_size)
 
@@ -124,6 +144,20 @@ class MemberSampler(BSBSSampler):
 def key(*parts: int) -> int:
     """A 32-bit seed. Python's hash of integers is the same in every process."""
     return hash(parts) % 2**32
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of torch, Python and NumPy for a while."""
+    states = torch.get_rng_state(), random.getstate(), np.random.get_state()
+    for reseed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+        reseed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        random.setstate(states[1])
+        np.random.set_state(states[2])
 
 
 def require_map_style(dataset: Any) -> None:

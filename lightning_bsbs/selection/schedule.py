@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.processes import interleave, world
 from lightning_bsbs.selection.rule import History, Plan, Rule
 
 MemberProbe = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -24,6 +27,18 @@ class Member:
     """Its rows, as indices into the dataset that all members share. A row may be listed twice."""
     seed: int
     weights: np.ndarray | None = None
+
+
+class Share(NamedTuple):
+    """What this process trains of one step."""
+
+    places: int
+    """How many places the step covers, over all processes."""
+    own: slice
+    rows: int
+    """How many places `own` picks of them."""
+    idle: bool = False
+    """No batch is left for this process. It loads another's, with no weight, since DDP needs all to take the step."""
 
 
 class Schedule:
@@ -47,8 +62,9 @@ class Schedule:
     ) -> None:
         """`step` is the number of places that one batch covers, over all processes. `run` goes to `History`."""
         self.rules, self.length, self.step = rules, length, step
+        self.rank, self.size = world()
         self.labels, self.probe, self.run = labels, probe, run
-        self.prefetch = 0
+        self.prefetch, self.least_rows = 0, 1
         self.epoch = -1
         self.assign(members)
 
@@ -74,11 +90,29 @@ class Schedule:
         self.loss_sums = np.zeros((2, len(self.members)))
         for history in self.histories:
             history.epoch, history.part = history.epoch + 1, 0
-        self.due = self.planned = 0
+        self.due: float = 0
+        self.planned: float = 0
 
     @property
     def finished(self) -> bool:
         return self.cursor >= self.length
+
+    @property
+    def end(self) -> int:
+        """The place at which the loader's batches end."""
+        return self.length
+
+    def share(self, low: int) -> Share:
+        """The step that starts at place `low`. The processes take turns row by row."""
+        rows = min(self.step // self.size, max(ceil((self.length - low) / self.size), self.least_rows))
+        return Share(rows * self.size, slice(self.rank, None, self.size), rows)
+
+    def alike(self, share: Share) -> int:
+        """How many steps from the cursor on are planned, and shaped as the first."""
+        return int(min(self.planned, self.length) - self.cursor) // share.places
+
+    def steps_done(self) -> int:
+        return ceil(self.length / self.step) - ceil((self.length - self.cursor) / self.step)
 
     def plan(self, until: int = 0) -> None:
         """Plan each part that starts before `until`, or within its rule's lag of the cursor."""
@@ -88,18 +122,18 @@ class Schedule:
         for index, (rule, history) in enumerate(zip(self.rules, self.histories, strict=True)):
             history.batch_size = self.step
             rows = len(history.last)
-            parts, lag = min(rule.parts(history), rows), max(rule.lag, self.prefetch) * self.step
+            parts, lag = min(rule.parts(history), rows), max(rule.lag, self.prefetch)
             while history.part < parts:
                 low, high = (rows * part // parts for part in (history.part, history.part + 1))
                 start = self._place(rows, low)
-                if start - lag > self.cursor and start >= until:
-                    due.append(start - lag)
+                if self._due(start, lag) > self.cursor and start >= until:
+                    due.append(self._due(start, lag))
                     planned.append(start)
                     break
                 rng = np.random.default_rng([self.seeds[index], self.epoch, history.part])
                 self._write(index, low, rule.plan(history, high - low, rng))
                 history.part += 1
-        self.due, self.planned = min(due), min(planned)  # type: ignore[assignment]
+        self.due, self.planned = min(due), min(planned)
 
     def window(self, low: int, high: int) -> np.ndarray:
         """The slots in these places, with fillers past the end."""
@@ -108,12 +142,22 @@ class Schedule:
         if high <= self.length:
             return slots
         first = self.slots[:, np.arange(high - self.length) % self.length]
-        return np.concatenate([slots, np.minimum(first, ~first)], axis=1)
+        return np.concatenate([slots, np.where(first < 0, first, ~first)], axis=1)
+
+    def rows_of(self, slots: np.ndarray) -> np.ndarray:
+        """The dataset's row for each slot or filler."""
+        return self.rows.take(np.where(slots < 0, ~slots, slots))
 
     def gains_at(self, places: np.ndarray) -> np.ndarray:
         """Each member's gain at each of these places."""
         changes = (np.array(own).T for own in self.gains)
         return np.stack([gains[np.searchsorted(starts, places, "right") - 1] for starts, gains in changes])
+
+    def gather(self, held: Sequence[tuple[Share, Tensor]]) -> np.ndarray:
+        """From this process's losses in some steps to those of all processes, as `[members, places]`."""
+        members, steps = len(self.members), [losses for _, losses in held]
+        losses = torch.cat(steps)[None] if members == 1 else torch.cat([one.view(members, -1) for one in steps], 1)
+        return interleave(losses.float().cpu().numpy())
 
     def record(self, losses: np.ndarray) -> None:
         """Take the `[members, places]` losses since the last call. A row seen twice keeps its later one."""
@@ -129,9 +173,7 @@ class Schedule:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values. Every loss up to the cursor must have been recorded."""
-        histories = [
-            {name: _saved(vars(one)[name]) for name in _SAVED_HISTORY if name in vars(one)} for one in self.histories
-        ]
+        histories = [_saved_history(history) for history in self.histories]
         state = {name: _saved(getattr(self, name)) for name in _SAVED}
         return state | {"histories": histories, "sizes": np.diff(self.starts).tolist()}
 
@@ -145,7 +187,8 @@ class Schedule:
             setattr(self, name, _loaded(state[name]))
         self.histories = [self._history(index) for index in range(len(self.members))]
         for history, saved in zip(self.histories, state["histories"], strict=True):
-            vars(history).update({name: _loaded(saved[name]) for name in _SAVED_HISTORY if name in saved})
+            history.epoch, history.part = saved["epoch"], saved["part"]
+            history.smooth[:], history.rest[:] = _loaded(saved.get("smooth", 0)), _loaded(saved.get("rest", 0))
         self.recorded, self.due, self.planned = self.cursor, 0, 0
         if self.finished:  # saved after the last step, but before `on_train_epoch_end`
             self.advance()
@@ -158,6 +201,10 @@ class Schedule:
 
     def _probe(self, probe: MemberProbe, index: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return probe(index, self.members[index].rows[rows])
+
+    def _due(self, start: int, lag: int) -> int:
+        """The cursor at which a part that starts at place `start` is planned."""
+        return start - lag * self.step
 
     def _place(self, rows: int, position: Any) -> Any:
         """A member with too few rows to reach the last step spreads them evenly over all steps."""
@@ -182,7 +229,12 @@ class Schedule:
 
 
 _SAVED = ("seeds", "epoch", "cursor", "last", "slots", "weights", "extra", "gains", "figures", "loss_sums")
-_SAVED_HISTORY = ("epoch", "part", "smooth", "rest")
+
+
+def _saved_history(history: History) -> dict[str, Any]:
+    arrays: dict[str, np.ndarray] = {"smooth": history.smooth, "rest": history.rest}
+    used = {name: _saved(array) for name, array in arrays.items() if array.any()}
+    return {"epoch": history.epoch, "part": history.part, **used}
 
 
 def _saved(value: Any) -> Any:
@@ -190,4 +242,4 @@ def _saved(value: Any) -> Any:
 
 
 def _loaded(value: Any) -> Any:
-    return value.cpu().numpy().copy() if isinstance(value, torch.Tensor) else deepcopy(value)
+    return value.cpu().numpy().copy() if isinstance(value, Tensor) else deepcopy(value)

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.processes import interleave, world
 from lightning_bsbs.selection.noise import Noise, NoiseBank
-from lightning_bsbs.selection.sampler import BSBSSampler, key
-from lightning_bsbs.selection.schedule import Schedule
+from lightning_bsbs.selection.sampler import key
+from lightning_bsbs.selection.schedule import Schedule, Share
 
 HELD_STEPS = 512
 """Losses stay on their device for up to this many steps, since fetching them stalls a GPU."""
@@ -23,26 +22,25 @@ tenth of a small network's step."""
 class Steps:
     """This process's side of a schedule."""
 
-    def __init__(self, sampler: BSBSSampler, schedule: Schedule, noise: Noise | None, noised: Sequence[bool]) -> None:
+    def __init__(self, schedule: Schedule, noise: Noise | None, noised: Sequence[bool]) -> None:
         """`noised` says which members get the `noise`."""
-        self.sampler, self.schedule = sampler, schedule
+        self.schedule = schedule
         self.noise, self.owns_batches = noise, False
         self.spread: Tensor | None = None
         self.quiet = ~np.repeat(noised, len(schedule.members) // len(noised))
-        self.rank, self.size = world()
         self.bank: NoiseBank | None = None
         self.ready: dict[str, dict[tuple[int, int], Any]] = {"weights": {}, "noise": {}}
-        self.held: list[Tensor] = []
+        self.held: list[tuple[Share, Tensor]] = []
         self.losses: Tensor | None = None
-        self.span, self.gain = 0, 1.0
+        self.share, self.gain = Share(0, slice(0), 0), 1.0
         self.proven = self.bypassed = False
         """Whether a backward pass has gone through the weighted loss, and whether one has gone past it."""
 
     def begin(self, batch: Any, device: torch.device) -> None:
         """Before a step: seed it from its place, so that dropout survives a resume, and noise the batch."""
         schedule = self.schedule
-        self.span, self.losses = self.sampler.span(schedule.cursor), None
-        seed = key(schedule.seeds[0], schedule.epoch, schedule.cursor, self.rank, 1)
+        self.share, self.losses = schedule.share(schedule.cursor), None
+        seed = key(schedule.seeds[0], schedule.epoch, schedule.cursor, schedule.rank, 1)
         torch.default_generator.manual_seed(seed)
         if device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
@@ -54,7 +52,7 @@ class Steps:
 
         If that is the `whole` loss, the plan's gain goes into it. Otherwise `boost` applies it to every term alike.
         """
-        rows = len(self.quiet) * self.span
+        rows = len(self.quiet) * self.share.rows
         if losses.shape[0] != rows:
             raise UsageError(
                 f"log_losses got {len(losses)} losses for a batch of {rows} rows. It needs one loss for each row, in "
@@ -81,8 +79,8 @@ class Steps:
         """After a step: move the cursor, and plan what has fallen due. `last` ends the epoch, even early."""
         schedule = self.schedule
         assert self.losses is not None
-        self.held.append(self.losses)
-        schedule.cursor += self.span * self.size
+        self.held.append((self.share, self.losses))
+        schedule.cursor += self.share.places
         if last or schedule.cursor >= schedule.due or len(self.held) >= HELD_STEPS:
             self.flush()
         if last:
@@ -93,19 +91,18 @@ class Steps:
     def flush(self) -> None:
         """Put the losses of all processes into the history."""
         if self.held:
-            held, members, self.held = self.held, len(self.quiet), []
-            losses = torch.cat(held)[None] if members == 1 else torch.cat([one.view(members, -1) for one in held], 1)
-            self.schedule.record(interleave(losses.float().cpu().numpy()))
+            held, self.held = self.held, []
+            self.schedule.record(self.schedule.gather(held))
 
     def _prove(self, gradient: Tensor) -> None:
         self.proven, self.bypassed = True, False
 
     def _next(self, name: str, numbers: int, make: Callable[[int, int], Sequence[Any]]) -> Any:
         """This step's item, of `numbers` numbers. `make` gives those of all steps between two places."""
-        schedule, stride = self.schedule, self.span * self.size
+        schedule, stride = self.schedule, self.share.places
         epoch, low = schedule.epoch, schedule.cursor
         if (epoch, low) not in self.ready[name]:
-            count = max(1, min(BLOCK // numbers, HELD_STEPS, (min(schedule.planned, schedule.length) - low) // stride))
+            count = max(1, min(BLOCK // numbers, HELD_STEPS, schedule.alike(self.share)))
             self.ready[name] = {
                 (epoch, low + i * stride): item for i, item in enumerate(make(low, low + count * stride))
             }
@@ -113,15 +110,16 @@ class Steps:
 
     def _mine(self, places: np.ndarray) -> Tensor:
         """From `[members, places]` to this process's `[steps, members * rows]`."""
-        steps = places[:, self.rank :: self.size].reshape(len(places), -1, self.span).swapaxes(0, 1)
+        steps = places.reshape(len(places), -1, self.share.places)[..., self.share.own].swapaxes(0, 1)
         return torch.from_numpy(steps.reshape(len(steps), -1).copy())
 
     def _weights(self, low: int, high: int, like: Tensor, whole: bool) -> list[tuple[Tensor, float]]:
-        schedule, stride = self.schedule, self.span * self.size
+        schedule, stride = self.schedule, self.share.places
         real = (schedule.window(low, high) >= 0).reshape(len(self.quiet), -1, stride)
         gains = schedule.gains_at(np.arange(low, high, stride))
+        processes = 0 if self.share.idle else schedule.size
         # DDP averages the processes' gradients, so each divides by its share of all the real rows.
-        scale = real * (self.size * (gains if whole else 1) / real.sum(2).clip(1))[..., None]
+        scale = real * (processes * (gains if whole else 1) / real.sum(2).clip(1))[..., None]
         scale = scale.reshape(len(real), -1)
         if schedule.weights is not None:
             scale[:, : schedule.length - low] *= schedule.weights[:, low:high]
@@ -130,7 +128,7 @@ class Steps:
 
     def _add_noise(self, noise: Noise, batch: Any) -> None:
         x = noise.target(batch)
-        require(x.shape[0] == len(self.quiet) * self.span, "The noised tensor's shape", tuple(x.shape), "(rows, ...)")
+        require(len(x) == len(self.quiet) * self.share.rows, "The noised tensor's shape", tuple(x.shape), "(rows, ...)")
         if self.bank is None or self.bank.shape != x.shape[1:]:
             fits = self.spread is not None and self.spread.shape == x.shape[1:]  # padded batches vary in shape
             self.bank, self.ready["noise"] = NoiseBank(noise, x, self.spread if fits else None), {}

@@ -1,0 +1,38 @@
+"""Finding the sampler in a user's `DataLoader`."""
+
+from torch.utils.data import BatchSampler, DataLoader
+
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.selection.buckets import BucketSampler
+from lightning_bsbs.selection.sampler import BSBSSampler, require_map_style
+from lightning_bsbs.torch_internals import with_samplers
+
+NO_SAMPLER = (
+    "BSBSCallback needs one training loader that draws from a BSBSSampler. Use an ImbalancedDataModule, or\n"
+    "    DataLoader(dataset, batch_size=64, sampler=BSBSSampler(dataset))\n"
+    "A batch sampler must keep its BSBSSampler in an attribute."
+)
+
+
+def followable(loader: DataLoader) -> DataLoader:
+    """The loader, or a copy, whose `sampler` is a `BSBSSampler` that knows the rows of each batch."""
+    require_map_style(loader.dataset)
+    require(loader.in_order, "The loader's in_order", False, "True, so that losses find their rows")
+    batcher = loader.batch_sampler
+    sampler = _held_by(loader.sampler if batcher is None else batcher)
+    if sampler is None or (batcher is None and sampler is not loader.sampler):
+        raise UsageError(NO_SAMPLER)
+    if batcher is None or batcher is sampler:
+        return loader
+    if type(batcher) is BatchSampler and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
+        sampler.batch_size = batcher.batch_size
+        return loader if loader.sampler is sampler else with_samplers(loader, sampler, batcher)
+    buckets = BucketSampler(sampler, batcher)
+    return with_samplers(loader, buckets, buckets)
+
+
+def _held_by(holder: object, depth: int = 3) -> BSBSSampler | None:
+    if isinstance(holder, BSBSSampler):
+        return holder
+    parts = getattr(holder, "__dict__", {}).values() if depth else ()
+    return next((found for part in parts if (found := _held_by(part, depth - 1)) is not None), None)
