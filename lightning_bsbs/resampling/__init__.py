@@ -4,22 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_bsbs.resampling.adapter import resample
 from lightning_bsbs.resampling.rows import Resampled
-from lightning_bsbs.resampling.specs import NAMES, BaggedSMOTE, Step, describe, parse
+from lightning_bsbs.resampling.specs import BaggedSMOTE, Step, describe, parse
 
 if TYPE_CHECKING:
     from lightning_bsbs.resampling.generative import GANOverSampler, VAEOverSampler
 
-__all__ = [
-    "NAMES",
-    "BaggedSMOTE",
-    "GANOverSampler",
-    "Resampled",
-    "Step",
-    "VAEOverSampler",
-    "describe",
-    "parse",
-    "resample",
-]
+__all__ = ["BaggedSMOTE", "GANOverSampler", "Resampled", "Step", "VAEOverSampler", "describe", "parse", "resample"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,9 @@
 """Run a chain of resamplers, and keep track of where each row came from."""
 
-import hashlib
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache as once
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -128,21 +127,12 @@ def _compose(first: Resampled, then: Resampled) -> Resampled:
 def _remembered(job: "Job") -> Resampled:
     import joblib
 
+    libraries = ["numpy", "scipy", "sklearn", "imblearn"] + ["torch"] * hasattr(job.sampler, "steps")
+    versions = [import_module(name).__version__ for name in libraries]
+    code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     try:
-        settings = joblib.hash((str(job.step), job.sampler, job.sizes, job.space, job.names, job.seed, job.notes))
+        digest = joblib.hash((job, versions, code), "sha1")
     except Exception:  # a setting that cannot be pickled has no content to look up
         return job.run()
-    libraries = ["numpy", "scipy", "sklearn", "imblearn"] + ["torch"] * hasattr(job.sampler, "steps")
-    versions = [sys.modules[name].__version__ for name in libraries]
-    digest = hashlib.sha256(repr((settings, versions, _own_code(), job.x.shape, job.x.dtype.str)).encode())
-    for array in (job.x, job.y):
-        digest.update(np.ascontiguousarray(array).data)
-    arrays = remember(digest.hexdigest(), lambda: {name: np.asarray(value) for name, value in vars(job.run()).items()})
+    arrays = remember(digest, lambda: {name: np.asarray(value) for name, value in vars(job.run()).items()})
     return Resampled(arrays["kept"], arrays["x"], arrays["y"], arrays["source"], arrays["notes"].tolist())
-
-
-@once
-def _own_code() -> str:
-    return hashlib.sha256(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    ).hexdigest()

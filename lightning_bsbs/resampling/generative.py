@@ -1,38 +1,22 @@
 """Oversamplers that learn each class's distribution with a small network."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
-from imblearn.over_sampling.base import BaseOverSampler
-from imblearn.utils import check_target_type
-from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.seed import isolate_rng
+from imblearn.utils import check_sampling_strategy, check_target_type
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from lightning_bsbs.quiet import quiet_trainer
+from lightning_bsbs.errors import require
 from lightning_bsbs.resampling.rows import Space, nearest, require_finite
-
-
-class _Generator(LightningModule):
-    """Turns noise and a one-hot class into a row. A batch is `(rows, classes)`."""
-
-    def __init__(self, columns: int, classes: int, settings: "_GenerativeOverSampler") -> None:
-        super().__init__()
-        self.settings, self.columns = settings, columns
-
-    def adam(self, parameters: Any, **options: Any) -> dict[str, Any]:
-        optimizer = torch.optim.Adam(parameters, self.settings.lr, fused=True, **options)
-        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, self.settings.steps)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
 
 
 class _Conditional(nn.Module):
@@ -45,20 +29,34 @@ class _Conditional(nn.Module):
         return self.net(torch.cat([x, classes], dim=1))
 
 
-class _VAE(_Generator):
-    def __init__(self, columns: int, classes: int, settings: "_GenerativeOverSampler") -> None:
-        super().__init__(columns, classes, settings)
+class _Descent:
+    """Adam, with a learning rate that falls linearly to zero."""
+
+    def __init__(self, nets: Iterable[nn.Module], lr: float, steps: int, betas: tuple[float, float]) -> None:
+        self.parameters = [parameter for net in nets for parameter in net.parameters()]
+        self.adam = torch.optim.Adam(self.parameters, lr, betas, fused=True)
+        self.decay = torch.optim.lr_scheduler.LinearLR(self.adam, 1.0, 0.0, steps)
+
+    def step(self, loss: Tensor) -> None:
+        self.adam.zero_grad()
+        loss.backward(inputs=self.parameters)
+        self.adam.step()
+        self.decay.step()
+
+
+class _VAE:
+    def __init__(self, columns: int, classes: int, hidden: int, lr: float, steps: int) -> None:
         self.latent = min(columns, 16)
-        self.decoder = _Conditional(self.latent, classes, settings.hidden, columns)
-        self.encoder = _Conditional(columns, classes, settings.hidden, 2 * self.latent)
+        self.decoder = _Conditional(self.latent, classes, hidden, columns)
+        self.encoder = _Conditional(columns, classes, hidden, 2 * self.latent)
+        self.descent = _Descent([self.decoder, self.encoder], lr, steps, (0.9, 0.999))
         self.variance = torch.ones(columns)
 
-    def forward(self, classes: Tensor) -> Tensor:
+    def sample(self, classes: Tensor) -> Tensor:
         mean = self.decoder(torch.randn(len(classes), self.latent), classes)
         return mean + torch.randn_like(mean) * self.variance.sqrt()
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        rows, classes = batch
+    def learn(self, rows: Tensor, classes: Tensor) -> None:
         mean, log_variance = self.encoder(rows, classes).chunk(2, dim=1)
         log_variance = log_variance.clamp(max=4)
         decoded = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp(), classes)
@@ -66,83 +64,69 @@ class _VAE(_Generator):
         self.variance.lerp_(variance.detach(), 0.05)
         misfit = (variance + 0.02).log().sum()  # the Gaussian likelihood, at each column's best variance
         divergence = (mean.square() + log_variance.exp() - log_variance - 1).mean(dim=0).sum()
-        return misfit + 0.5 * divergence  # at full weight, whitened rows are explained as pure noise
-
-    def configure_optimizers(self) -> Any:
-        return self.adam(self.parameters())
+        self.descent.step(misfit + 0.5 * divergence)  # at full weight, whitened rows are explained as pure noise
 
 
-class _GAN(_Generator):
-    def __init__(self, columns: int, classes: int, settings: "_GenerativeOverSampler") -> None:
-        super().__init__(columns, classes, settings)
-        self.decoder = _Conditional(columns, classes, settings.hidden, columns)
-        self.critic = _Conditional(columns, classes, settings.hidden, 1)
-        self.automatic_optimization = False
+class _GAN:
+    def __init__(self, columns: int, classes: int, hidden: int, lr: float, steps: int) -> None:
+        self.columns = columns
+        self.decoder = _Conditional(columns, classes, hidden, columns)
+        self.critic = _Conditional(columns, classes, hidden, 1)
+        self.descents = {net: _Descent([net], lr, steps, (0.5, 0.9)) for net in (self.critic, self.decoder)}
 
-    def forward(self, classes: Tensor) -> Tensor:
+    def sample(self, classes: Tensor) -> Tensor:
         # Whitened rows look like noise to begin with, so the network learns only a correction to it.
         noise = torch.randn(len(classes), self.columns)
         return noise + self.decoder(noise, classes)
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        rows, classes = batch
-        fake = self(classes)
-        self._descend(0, self._critic_loss(rows, fake.detach(), classes))
-        self._descend(1, softplus(-self.critic(fake, classes)).mean())
-
-    def _critic_loss(self, real: Tensor, fake: Tensor, classes: Tensor) -> Tensor:
-        between = torch.lerp(real, fake, torch.rand(len(real), 1)).requires_grad_()
+    def learn(self, rows: Tensor, classes: Tensor) -> None:
+        fake = self.sample(classes)
+        between = torch.lerp(rows, fake.detach(), torch.rand(len(rows), 1)).requires_grad_()
         (slope,) = torch.autograd.grad(self.critic(between, classes).sum(), between, create_graph=True)
         # With one critic step to each of the generator's, a penalty towards slope 0 converges where 1 does not.
         penalty = 0.1 * slope.square().sum(dim=1)
-        on_fake, on_real = self.critic(fake, classes), self.critic(real, classes)
-        return softplus(on_fake).mean() + softplus(-on_real).mean() + penalty.mean()
-
-    def _descend(self, which: int, loss: Tensor) -> None:
-        optimizer = self.trainer.optimizers[which]
-        optimizer.zero_grad()
-        self.manual_backward(loss, inputs=optimizer.param_groups[0]["params"])
-        optimizer.step()
-        self.lr_scheduler_step(self.trainer.lr_scheduler_configs[which].scheduler, None)
-
-    def configure_optimizers(self) -> Any:
-        return [self.adam(net.parameters(), betas=(0.5, 0.9)) for net in (self.critic, self.decoder)]
+        on_fake, on_real = self.critic(fake.detach(), classes), self.critic(rows, classes)
+        self.descents[self.critic].step(softplus(on_fake).mean() + softplus(-on_real).mean() + penalty.mean())
+        self.descents[self.decoder].step(softplus(-self.critic(fake, classes)).mean())
 
 
-class _GenerativeOverSampler(BaseOverSampler):
-    _network: ClassVar[type[_Generator]]
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **BaseOverSampler._parameter_constraints,
-        **{name: [Interval(Integral, 1, None, closed="left")] for name in ("steps", "hidden", "batch_size")},
-        "lr": [Interval(Real, 0, None, closed="neither")],
-    }
+@dataclass(kw_only=True, eq=False, repr=False)
+class _GenerativeOverSampler(BaseEstimator):
+    sampling_strategy: Any = "auto"
+    random_state: Any = None
+    steps: int = 600
+    hidden: int = 64
+    batch_size: int = 128
+    lr: float = 6e-3
 
-    def __init__(
-        self,
-        *,
-        sampling_strategy: Any = "auto",
-        random_state: Any = None,
-        steps: int = 600,
-        hidden: int = 64,
-        batch_size: int = 128,
-        lr: float = 6e-3,
-    ) -> None:
-        super().__init__(sampling_strategy=sampling_strategy)
-        self.random_state = random_state
-        self.steps, self.hidden, self.batch_size, self.lr = steps, hidden, batch_size, lr
+    sampling_type: ClassVar[str] = "over-sampling"
+    _network: ClassVar[type[_VAE | _GAN]]
 
-    def _check_X_y(self, X: Any, y: Any) -> tuple[Any, np.ndarray, bool]:
-        y, one_hot = check_target_type(y, indicate_one_vs_all=True)
-        X, y = validate_data(self, X, y, skip_check_array=isinstance(X, pd.DataFrame), ensure_all_finite=False)
-        return X, y, one_hot
+    def __post_init__(self) -> None:
+        for name, value in (("steps", self.steps), ("hidden", self.hidden), ("batch_size", self.batch_size)):
+            require(isinstance(value, Integral) and value >= 1, name, value, "a whole number of at least 1")
+        require(isinstance(self.lr, Real) and self.lr > 0, "lr", self.lr, "above 0")
+        share = self.sampling_strategy
+        require(not isinstance(share, int | float) or 0 < share <= 1, "sampling_strategy", share, "above 0, up to 1")
 
-    def _fit_resample(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The rows and their labels, followed by the new ones."""
+        self.__post_init__()  # `set_params` goes round it
+        is_frame = isinstance(X, pd.DataFrame)
+        X, labels = validate_data(self, X, check_target_type(y), skip_check_array=is_frame, ensure_all_finite=False)
+        self.sampling_strategy_ = check_sampling_strategy(self.sampling_strategy, labels, self.sampling_type)
+        rows = self._grown(X, labels)
+        if isinstance(y, pd.Series | pd.DataFrame):
+            return rows, y.iloc[self.sample_indices_].reset_index(drop=True)
+        return rows, np.asarray(y)[self.sample_indices_]
+
+    def _grown(self, X: Any, y: np.ndarray) -> Any:
         x, levels = _numbers(X) if isinstance(X, pd.DataFrame) else (X, None)
         require_finite(x, type(self).__name__)
         wanted = [(np.flatnonzero(y == label), count) for label, count in self.sampling_strategy_.items() if count]
         self.sample_indices_ = np.arange(len(y))
         if not wanted:
-            return X.copy(), y.copy()
+            return X.copy()
         space = Space(x, levels)
         real = [space.encode(x[rows]) for rows, _ in wanted]
         made = self._generate(real, [count for _, count in wanted])
@@ -150,12 +134,12 @@ class _GenerativeOverSampler(BaseOverSampler):
         new = space.decode(np.concatenate(made), x, source)
         self.sample_indices_ = np.concatenate([self.sample_indices_, source])
         if not isinstance(X, pd.DataFrame):
-            return np.concatenate([X, new]), y[self.sample_indices_]
+            return np.concatenate([X, new])
         frame = X.iloc[self.sample_indices_].reset_index(drop=True)
         for j in np.flatnonzero(~space.category):
             dtype = X.dtypes.iloc[j]
             frame.iloc[len(X) :, j] = pd.array(new[:, j].round() if dtype.kind in "iu" else new[:, j], dtype=dtype)
-        return frame, y[self.sample_indices_]
+        return frame
 
     def _generate(self, real: list[np.ndarray], counts: list[int]) -> list[np.ndarray]:
         """New rows for each class. The network learns what means, covariances and marginals leave unsaid."""
@@ -165,21 +149,23 @@ class _GenerativeOverSampler(BaseOverSampler):
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         seed = random.randint(2**31)
 
-        def batches() -> Iterator[tuple[Tensor, Tensor]]:
-            torch.default_generator.manual_seed(seed + 1)  # Trainer.fit may have reseeded it
-            for _ in range(self.steps):
-                label = torch.randint(len(real), (self.batch_size,))
-                index = (sizes.cumsum(0) - sizes)[label] + torch.randint(2**62, label.shape) % sizes[label]
-                yield table[index], one_hot[label]
+        def draw() -> tuple[Tensor, Tensor]:
+            label = torch.randint(len(real), (self.batch_size,))
+            index = (sizes.cumsum(0) - sizes)[label] + torch.randint(2**62, label.shape) % sizes[label]
+            return table[index], one_hot[label]
 
-        with _isolated():
+        # It trains whatever the caller's grad mode, and leaves the random state as it was.
+        with torch.random.fork_rng([]), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
             torch.default_generator.manual_seed(seed)
-            network = self._network(table.shape[1], len(real), self)
-            with quiet_trainer([], accelerator="cpu", devices=1, max_epochs=1, barebones=True) as trainer:
-                trainer.fit(network, batches())
+            network = self._network(table.shape[1], len(real), self.hidden, self.lr, self.steps)
+            torch.default_generator.manual_seed(seed + 1)
+            batch = draw()
+            for step in range(1, self.steps + 1):  # stored runs resume on the rows that this order of draws gives
+                current, batch = batch, draw() if step < self.steps else batch
+                network.learn(*current)
             with torch.no_grad():
                 # Ranks need a crowd, however few rows are asked for.
-                made = [network(one_hot[label].expand(max(count, 1024), -1)) for label, count in enumerate(counts)]
+                made = [network.sample(one_hot[c].expand(max(count, 1024), -1)) for c, count in enumerate(counts)]
         return [each.restore(new.numpy())[:count] for each, new, count in zip(whiteners, made, counts, strict=True)]
 
 
@@ -240,15 +226,3 @@ def _numbers(frame: pd.DataFrame) -> tuple[np.ndarray, list[int]]:
         columns.append(column.to_numpy(float, na_value=np.nan) if number else pd.factorize(column)[0] + 1)
         levels.append(0 if number else columns[-1].max() + 1)
     return np.column_stack(columns).astype(float), levels
-
-
-@contextmanager
-def _isolated() -> Iterator[None]:
-    """Train whatever the caller's grad mode, and put the random state back afterwards."""
-    with (
-        isolate_rng(include_cuda=torch.cuda.is_initialized()),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast("cpu", enabled=False),
-    ):
-        yield

@@ -15,8 +15,9 @@ from sklearn.base import clone
 
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.resampling import planning
+from lightning_bsbs.resampling.internals import kind
 from lightning_bsbs.resampling.rows import Resampled, Space, find, nearest, require_finite
-from lightning_bsbs.resampling.specs import BaggedSMOTE, Step, kind
+from lightning_bsbs.resampling.specs import BaggedSMOTE, Step
 from lightning_bsbs.resampling.tracing import cluster_members, oversample
 
 Made = list[tuple[np.ndarray, np.ndarray]]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.resampling.specs import BaggedSMOTE, Step, kind
+from lightning_bsbs.resampling.internals import kind
+from lightning_bsbs.resampling.specs import BaggedSMOTE, Step
 
 TINY = 20
 LEAST_KEPT = 50

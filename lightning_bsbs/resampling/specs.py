@@ -5,25 +5,12 @@ import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from lightning_bsbs.errors import UsageError, suggest
+from lightning_bsbs.resampling.internals import check_settings, kind
 
-_OVER = "RandomOverSampler SMOTE SMOTENC SMOTEN BorderlineSMOTE SVMSMOTE KMeansSMOTE ADASYN"
-_UNDER = """RandomUnderSampler NearMiss ClusterCentroids InstanceHardnessThreshold EditedNearestNeighbours AllKNN
-RepeatedEditedNearestNeighbours CondensedNearestNeighbour TomekLinks OneSidedSelection NeighbourhoodCleaningRule"""
-_CLASSES = {
-    name: f"{module}.{name}"
-    for module, names in {
-        "imblearn.over_sampling": _OVER,
-        "imblearn.under_sampling": _UNDER,
-        "imblearn.combine": "SMOTEENN SMOTETomek",
-        "lightning_bsbs.resampling": "VAEOverSampler GANOverSampler BaggedSMOTE",
-    }.items()
-    for name in names.split()
-}
 _SHORT: dict[str, tuple[str, dict[str, Any]]] = {
     "ROS": ("RandomOverSampler", {}),
     "RUS": ("RandomUnderSampler", {}),
@@ -39,7 +26,6 @@ _SHORT: dict[str, tuple[str, dict[str, Any]]] = {
     "VAE": ("VAEOverSampler", {}),
     "GAN": ("GANOverSampler", {}),
 }
-NAMES = (*_SHORT, *_CLASSES)
 
 
 @dataclass(frozen=True)
@@ -67,13 +53,6 @@ class BaggedSMOTE:
     def __post_init__(self) -> None:
         _share(self.rate, "The rate of BaggedSMOTE")
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        from lightning_bsbs.resampling.adapter import resample
-
-        x, (labels, codes) = np.asarray(X), np.unique(y, return_inverse=True)
-        bag = resample(x, codes, self, seed=int(np.random.default_rng().integers(2**31)))
-        return np.concatenate([x[bag.kept], bag.x]), labels[np.concatenate([codes[bag.kept], bag.y])]
-
 
 def parse(spec: Any) -> list[Step]:
     """The steps of a name, `name:ratio`, `a+b`, class path, `{class_path, init_args, ratio}`, resampler or list."""
@@ -81,6 +60,8 @@ def parse(spec: Any) -> list[Step]:
         return []
     if isinstance(spec, Step):
         return [spec]
+    if isinstance(spec, BaggedSMOTE):
+        return [Step(repr(spec), spec)]
     if isinstance(spec, str):
         return [step for part in spec.split("+") for step in _from_text(part)]
     if isinstance(spec, list | tuple):
@@ -97,9 +78,15 @@ def describe(spec: Any) -> str:
     return "+".join(map(str, parse(spec))) or "none"
 
 
-def kind(sampler: Any) -> str:
-    """imbalanced-learn's "over-sampling", "under-sampling" or "clean-sampling", or something else."""
-    return getattr(sampler, "_sampling_type", "own")
+def classes() -> dict[str, str]:
+    """The path of each resampler that may be named by its class."""
+    modules = [import_module(f"imblearn.{family}") for family in ("over_sampling", "under_sampling", "combine")]
+    paths = {name: f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    return paths | {name: f"{__package__}.generative.{name}" for name in ("VAEOverSampler", "GANOverSampler")}
+
+
+def names() -> list[str]:
+    return [*_SHORT, *classes()]
 
 
 def _from_text(text: str) -> list[Step]:
@@ -130,9 +117,9 @@ def _from_mapping(spec: Mapping[str, Any]) -> list[Step]:
 
 def _named(text: str, settings: Mapping[str, Any]) -> tuple[str, Any]:
     letters = "".join(filter(str.isalnum, text)).casefold().replace("neighbor", "neighbour")
-    name = next((name for name in NAMES if name.casefold() == letters), None)
+    name = next((name for name in names() if name.casefold() == letters), None)
     if name is None:
-        raise UsageError(f"There is no resampler {text.strip()!r}. {suggest(text.strip(), NAMES)}")
+        raise UsageError(f"There is no resampler {text.strip()!r}. {suggest(text.strip(), names())}")
     target, preset = _SHORT.get(name, (name, {}))
     if target in ("SMOTENC", "SMOTEN") and "categorical_features" not in settings:
         target = "SMOTE"  # the adapter knows the categories already, and needs no quadratic memory for them
@@ -141,7 +128,7 @@ def _named(text: str, settings: Mapping[str, Any]) -> tuple[str, Any]:
 
         # With thousands of small clusters, k-means++ and the last iterations are nearly all of the time.
         preset = {**preset, "estimator": KMeans(init="random", n_init=1, max_iter=5)}
-    return name, _build(pkgutil.resolve_name(_CLASSES[target]), {**preset, **settings}, name)
+    return name, _build(pkgutil.resolve_name(classes()[target]), {**preset, **settings}, name)
 
 
 def _imported(path: str, settings: Mapping[str, Any]) -> tuple[str, Any]:
@@ -149,7 +136,7 @@ def _imported(path: str, settings: Mapping[str, Any]) -> tuple[str, Any]:
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"The resampler {path!r} cannot be imported: {error}. {suggest(name, NAMES)}") from error
+        raise UsageError(f"The resampler {path!r} cannot be imported: {error}. {suggest(name, names())}") from error
     return name, _build(found, settings, name)
 
 
@@ -180,7 +167,7 @@ def _from_object(sampler: Any, name: str | None = None) -> list[Step]:
     if type(sampler).__module__.startswith(("imblearn.", "lightning_bsbs.")):
         name = name or " ".join(repr(sampler).split()).removesuffix("()")
         try:
-            getattr(sampler, "_validate_params", lambda: None)()
+            check_settings(sampler)
         except ValueError as error:
             raise UsageError(str(error)) from error
     return [Step(name or type(sampler).__name__, sampler)]

@@ -10,6 +10,7 @@ import numpy as np
 from imblearn.over_sampling import ADASYN
 from sklearn.neighbors import NearestNeighbors
 
+from lightning_bsbs.resampling.internals import watch_starts
 from lightning_bsbs.resampling.rows import find, nearest
 
 
@@ -17,16 +18,7 @@ def oversample(sampler: Any, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
     """The rows that the sampler adds, and the index of each one's source. SMOTE variants must grow one class only."""
     label, goal = next(iter(sampler.sampling_strategy.items()))
     members = np.flatnonzero(y == label)
-    starts: list[np.ndarray] = []
-    if generate := getattr(sampler, "_generate_samples", None):
-
-        def watched(pool: np.ndarray, others: Any, neighbours: Any, rows: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(pool, np.ndarray):
-                whole_class = len(pool) == len(members)
-                starts.append(members[rows if whole_class else find(pool, z[members])[rows]])
-            return generate(pool, others, neighbours, rows, *args, **kwargs)
-
-        sampler._generate_samples = watched
+    watched = watch_starts(sampler)
     if watch_adasyn := isinstance(sampler, ADASYN) and isinstance(sampler.n_neighbors, int):
         sampler.set_params(n_neighbors=_FirstSearch(n_neighbors=sampler.n_neighbors + 1))
 
@@ -34,6 +26,11 @@ def oversample(sampler: Any, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
 
     if hasattr(sampler, "sample_indices_"):
         return new, sampler.sample_indices_[len(z) :]
+    starts = [
+        members[rows if len(pool) == len(members) else find(pool, z[members])[rows]]
+        for pool, rows in watched
+        if isinstance(pool, np.ndarray)
+    ]
     if watch_adasyn:  # its rows come in the order of their sources, in proportion to each one's foreign neighbours
         foreign = (y[sampler.nn_.found_[:, 1:]] != label).mean(axis=1)
         starts = [np.repeat(members, np.rint(foreign / foreign.sum() * (goal - len(members))).astype(int))]

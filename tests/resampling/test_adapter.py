@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.preprocessing import StandardScaler
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.resampling import NAMES, BaggedSMOTE, describe, parse, planning, resample, tracing
+from lightning_bsbs.resampling import BaggedSMOTE, describe, parse, planning, resample, tracing
+from lightning_bsbs.resampling.specs import names
 from tests.resampling.test_contract import check, table
 
 
@@ -146,7 +147,8 @@ def test_a_bag_mixes_bootstrap_and_smote_at_its_rate():
     result = resample(x, y, BaggedSMOTE(0.2), seed=0)
     assert np.bincount(y[result.kept]).tolist() == [100, 20, 20] and np.bincount(result.y).tolist() == [0, 80, 80]
     assert len(set(result.kept[y[result.kept] == 0])) < 80
-    assert list(np.unique(BaggedSMOTE(0.2).fit_resample(x, y + 5)[1], return_counts=True)[1]) == [100] * 3
+    with pytest.raises(UsageError, match="rate of BaggedSMOTE"):
+        BaggedSMOTE(0)
 
 
 def test_lazy_data_is_resampled_by_index_or_refused():
@@ -216,7 +218,7 @@ def test_an_estimator_is_seeded_but_never_changed():
         ("imblearn.over_sampling.ADASYN:0.3", "ADASYN:0.3"),
         ({"class_path": "smote", "init_args": {"k_neighbors": 3}, "ratio": 0.5}, "SMOTE(k_neighbors=3):0.5"),
         (make_pipeline(over.SMOTE(k_neighbors=2), under.TomekLinks()), "SMOTE(k_neighbors=2)+TomekLinks"),
-        *((name, name) for name in NAMES if name != "BaggedSMOTE"),
+        *((name, name) for name in names()),
     ],
 )
 def test_parsing_is_idempotent_and_gives_a_label(spec, label):
@@ -237,7 +239,7 @@ def test_parsing_is_idempotent_and_gives_a_label(spec, label):
         ({"class_path": "SMOTE", "ration": 1}, "Did you mean 'ratio'"),
         ({"class_path": "SMOTE", "init_args": {"k_neighbours": 1}}, "Did you mean 'k_neighbors'"),
         ({"class_path": "SMOTE", "init_args": {"k_neighbors": -1}}, "'k_neighbors' parameter"),
-        ({"class_path": "BaggedSMOTE", "init_args": {"rate": 0}}, "rate of BaggedSMOTE"),
+        ({"class_path": "VAE", "init_args": {"steps": 0}}, "steps must be"),
         (make_pipeline(StandardScaler(), over.SMOTE()), "StandardScaler, which is not a resampler"),
         (over.SMOTE(sampling_strategy={5: 100}), "does not fit the data"),
         (under.TomekLinks(sampling_strategy=[5]), "does not fit the data"),
@@ -256,6 +258,12 @@ def test_a_gap_is_located():
         resample(x, y, "SMOTE", seed=0)
 
 
-def test_importing_loads_no_heavy_library():
-    code = "import sys, lightning_bsbs.resampling; assert not {'sklearn', 'torch', 'lightning'} & set(sys.modules)"
+def test_a_library_is_imported_only_once_a_resampler_needs_it():
+    code = """
+import sys
+from lightning_bsbs.resampling import parse
+for spec, unneeded in ((None, "sklearn"), ("SMOTE", "torch"), ("VAE", "lightning")):
+    parse(spec)
+    assert unneeded not in sys.modules, spec
+"""
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -49,6 +49,13 @@ def test_it_works_in_a_pipeline(cls):
     assert make_pipeline(cls(sampling_strategy=0.5, steps=2), LogisticRegression()).fit(x, y).score(x, y) == 1
 
 
+def test_it_trains_where_the_caller_has_turned_gradients_off(cls):
+    x, y = table([60, 20])
+    with torch.no_grad():
+        rows = cls(steps=3, random_state=0).fit_resample(x, y)[0]
+    np.testing.assert_array_equal(rows, cls(steps=3, random_state=0).fit_resample(x, y)[0])
+
+
 def test_a_gap_is_refused(cls):
     x, y = table([60, 20])
     x[3, 1] = np.nan
