@@ -13,10 +13,13 @@ import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
+from lightning_bsbs import BSBSCallback
 from lightning_bsbs.cli.check import Plain
+from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.data import builtin
 from lightning_bsbs.nets import MLP, Task
-from lightning_bsbs.quiet import quietly
+from lightning_bsbs.training.fit import fit
+from lightning_bsbs.training.quiet import quietly
 
 
 @contextmanager
@@ -32,6 +35,21 @@ def default_trainer(**options):
         yield Trainer(default_root_dir=folder, **options)
 
 
+def contest(model, data, selections, patience=None, **options):
+    """Train one set-up for each of the selections, in one stack."""
+    selection = BSBSCallback.together([BSBSCallback(**own) for own in selections])
+    with quietly() as quiet:
+        fit(
+            model,
+            data,
+            selection,
+            result := Contest(data, len(selection.rules), patience),
+            devices=1,
+            **quiet | options,
+        )
+    return result
+
+
 def plain_fit(x, y, epochs, net=None, batch_size=64, **options):
     net = MLP().build(Task([x.shape[1]], 2)) if net is None else net
     with default_trainer(max_epochs=epochs, **options) as trainer:
@@ -40,7 +58,7 @@ def plain_fit(x, y, epochs, net=None, batch_size=64, **options):
 
 def adult():
     """The paper's Adult rows: all of its training file, and 2,000 of its test file to validate on."""
-    parts, _ = builtin.load("adult")
+    parts = builtin.load("adult")
     x, held = (torch.tensor(parts[split].x).float() for split in ("train", "test"))
     y, truth = (torch.tensor((parts[split].y == ">50K").to_numpy()).long() for split in ("train", "test"))
     low, high = x.aminmax(dim=0)

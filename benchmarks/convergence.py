@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch.nn.functional as F
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from matplotlib.figure import Figure
 
 from benchmarks import tasks
@@ -19,8 +19,8 @@ from benchmarks.store import FIGURES, cell, markdown
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.nets import Network
 from lightning_bsbs.nets.base import channels_last
-from lightning_bsbs.quiet import quiet_trainer
 from lightning_bsbs.report.figures import drawing
+from lightning_bsbs.training.quiet import quietly
 
 SEEDS, LR = int(os.environ.get("BSBS_SEEDS", 3)), 0.001
 RULES = {
@@ -55,7 +55,7 @@ class Scores(Callback):
         self.name, self.prior, self.parts, self.curve = name, prior, (val, test), []
 
     def on_train_epoch_end(self, trainer, model):
-        logits = [model.infer(x.split(500)) for x, _ in self.parts]
+        logits = [model.predictor.infer(x.split(500)) for x, _ in self.parts]
         scores = [
             [tasks.score(self.name, own, y, self.prior) for own in part]
             for part, (_, y) in zip(logits, self.parts, strict=True)
@@ -70,10 +70,10 @@ def run(name, rules, lr, flip):
         Scores(name, y.bincount() / len(y), val, test),
         ImbalancedClassifier(TaskNet(name), members=SEEDS, lr=lr),
     )
-    model.copies = len(rules)
     selection = BSBSCallback.together([BSBSCallback(**RULES[rule]) for rule in rules])
     passes = tasks.TASKS[name] // (2 if flip else 1)  # with wrong labels, every rule peaks early
-    with quiet_trainer([selection, scores], max_epochs=passes, devices=1) as trainer:
+    with quietly() as options:
+        trainer = Trainer(callbacks=[selection, scores], max_epochs=passes, devices=1, **options)
         trainer.fit(model, ImbalancedDataModule.from_arrays(x, y, val_size=0, batch_size=64, seed=0, verbose=False))
     return scores.curve
 

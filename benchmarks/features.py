@@ -20,7 +20,7 @@ from benchmarks.baseline import command, default_trainer
 from benchmarks.store import FOLDER, cell, markdown
 from lightning_bsbs import BSBSCallback, BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule, predict
 from lightning_bsbs.compare import compare
-from lightning_bsbs.defaults import selection_callbacks
+from lightning_bsbs.training.fit import FollowRecipe
 
 EPOCHS = 5
 FITS = {
@@ -79,7 +79,10 @@ def seconds(job):
 
 
 def python_fit(data, model=None, bsbs=None):
-    with default_trainer(max_epochs=EPOCHS, callbacks=selection_callbacks(BSBSCallback(**bsbs or {}))) as trainer:
+    selection = BSBSCallback(**bsbs or {})
+    with default_trainer(
+        max_epochs=EPOCHS, callbacks=[selection, FollowRecipe(selection, open_ended=False)]
+    ) as trainer:
         trainer.fit(ImbalancedClassifier(**model or {}), ImbalancedDataModule(**data))
 
 

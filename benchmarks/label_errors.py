@@ -7,9 +7,9 @@ import torch
 from benchmarks import tables, tasks
 from benchmarks.store import cell, markdown
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.defaults import length_callbacks
-from lightning_bsbs.quiet import quiet_trainer
 from lightning_bsbs.report.hard_rows import HardRows, most_suspect
+from lightning_bsbs.training.fit import BestEpoch, fit
+from lightning_bsbs.training.quiet import quietly
 
 TABLES, SEEDS, SHARE = ("mammography", "satimage", "telco_churn"), 3, 0.05
 
@@ -19,9 +19,8 @@ def losses(name, seed):
     clean = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
     y = tasks.flip_labels(clean, SHARE, np.random.default_rng(seed))
     data, model = ImbalancedDataModule.from_arrays(x, y, seed=seed, verbose=False), ImbalancedClassifier(effort="fast")
-    hard = HardRows()
-    with quiet_trainer([BSBSCallback(k=0), hard, *length_callbacks(model, open_ended=True)], max_epochs=-1) as trainer:
-        trainer.fit(model, data)
+    with quietly() as options:
+        fit(model, data, BSBSCallback(k=0), BestEpoch(), [hard := HardRows(data)], **options)
     schedule = data.sampler.schedule
     final = np.bincount(schedule.rows, schedule.last) / np.bincount(schedule.rows)
     return {

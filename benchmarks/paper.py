@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 import yaml
 from lightning.pytorch import Callback
+from lightning_bsbs.cli.presets import FOLDER as PRESETS
 from matplotlib.figure import Figure
 
+from benchmarks.baseline import contest
 from benchmarks.store import FIGURES, FOLDER, cell, markdown
-from lightning_bsbs import BSBSCallback, ImbalancedDataModule
-from lightning_bsbs.cli.presets import FOLDER as PRESETS
+from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.compare import compare
-from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.compare.grid import BASELINE
-from lightning_bsbs.quiet import quiet_trainer
 from lightning_bsbs.report.figures import drawing
 from lightning_bsbs.selection.sampler import Draw
 
@@ -99,15 +98,13 @@ def grids(published):
 def fit(name, selections, *callbacks, precision=32, **data):
     """One run under the paper's settings, with a fifth of the rows as the test part where there is no test file."""
     settings = config(name)
-    model = Contest(len(selections), stops=False, **settings["model"])
-    selection = BSBSCallback.together([BSBSCallback(**options) for options in selections])
-    with quiet_trainer(
-        [selection, *callbacks], max_epochs=settings["max_epochs"], devices=1, precision=precision
-    ) as trainer:
-        trainer.fit(
-            model, ImbalancedDataModule(**settings["data"], test_size=0.2, verbose=False, **{"seed": 0, **data})
-        )
-    return [entry.curve for entry in model.entries]
+    data = {"test_size": 0 if name.startswith(("adult", "mnist")) else 0.2, "seed": 0, **data}
+    model, module = (
+        ImbalancedClassifier(**settings["model"]),
+        ImbalancedDataModule(**settings["data"] | data, verbose=False),
+    )
+    options = {"max_epochs": settings["max_epochs"], "precision": precision, "callbacks": list(callbacks)}
+    return contest(model, module, selections, **options).curves
 
 
 def best_and_last(curves):
@@ -137,7 +134,7 @@ class Accuracy(Callback):
         schedule, prepared = trainer.datamodule.sampler.schedule, trainer.datamodule.prepared
         if schedule.finished:
             rows = schedule.members[0].rows
-            right = model.infer([prepared.rows[Draw(rows)]]).argmax(-1).numpy() == prepared.y[rows]
+            right = model.predictor.infer([prepared.rows[Draw(rows)]]).argmax(-1).numpy() == prepared.y[rows]
             # Of two classes, a row is right where its loss is below ln 2.
             self.curve.append([(schedule.last[schedule.slots] < np.log(2)).mean(1).tolist(), right.mean(1).tolist()])
 

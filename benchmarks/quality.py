@@ -10,9 +10,10 @@ import torch
 from benchmarks import tables, trees
 from benchmarks.store import baseline_cell, cell, markdown
 from lightning_bsbs import BSBSClassifier
-from lightning_bsbs.calibration import fit_calibration, log_softmax
-from lightning_bsbs.decision import Aim
-from lightning_bsbs.metrics import Outcome, Truth, score
+from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.model.calibration import fit_calibration, log_softmax
+from lightning_bsbs.model.decision import Aim
+from lightning_bsbs.model.metrics import Outcome, score
 
 
 def ours(key, x, y, x_test, effort="normal"):

@@ -10,12 +10,10 @@ import pandas as pd
 import torch
 
 from benchmarks import tables, tasks
+from benchmarks.baseline import contest
 from benchmarks.store import cell, markdown
-from lightning_bsbs import BSBSCallback, ImbalancedDataModule
-from lightning_bsbs.compare.contest import Contest
-from lightning_bsbs.defaults import length_callbacks
-from lightning_bsbs.metrics import score
-from lightning_bsbs.quiet import quiet_trainer
+from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule
+from lightning_bsbs.model.metrics import score
 
 RULES = {"plain": {"k": 0}, "ours": {}, "BSBS-R(0.2)": {"k": 0.2}}
 SEEDS, MOST_ROWS = 3, 3_000_000
@@ -27,12 +25,9 @@ def run(x, y, train, test, flip, seed):
     data = ImbalancedDataModule.from_arrays(
         x.iloc[train], labels, test=(x.iloc[test], y[test]), seed=seed, verbose=False
     )
-    model = Contest(len(RULES), stops=True, net="MLP")
-    selection = BSBSCallback.together([BSBSCallback(**options) for options in RULES.values()])
-    stopping = length_callbacks(model, open_ended=False, patience=10)
-    with quiet_trainer([selection, *stopping], max_epochs=min(100, MOST_ROWS // 4 // len(train) + 3)) as trainer:
-        trainer.fit(model, data)
-    return [100 * score(entry.outcome)["average_precision"] for entry in model.entries]
+    epochs = min(100, MOST_ROWS // 4 // len(train) + 3)
+    results = contest(ImbalancedClassifier("MLP"), data, RULES.values(), patience=10, max_epochs=epochs).results
+    return [100 * score(results[index][0])["average_precision"] for index in range(len(RULES))]
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ import json
 import os
 from pathlib import Path
 
-import lightning_bsbs
-from lightning_bsbs.atomic import replacing
 from lightning_bsbs.cli.presets import FOLDER as PRESETS
+
+import lightning_bsbs
+from lightning_bsbs.support.atomic import replacing
 
 BENCHMARKS = Path(__file__).parent
 FIGURES = BENCHMARKS.parent / "docs" / "figures"

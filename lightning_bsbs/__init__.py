@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_bsbs.callback import BSBSCallback, log_losses
-    from lightning_bsbs.data.datamodule import ImbalancedDataModule
     from lightning_bsbs.errors import UsageError
     from lightning_bsbs.estimator import BSBSClassifier
-    from lightning_bsbs.module import ImbalancedClassifier
-    from lightning_bsbs.prediction import predict
+    from lightning_bsbs.model.predictor import load, predict
     from lightning_bsbs.selection.sampler import BSBSSampler
+    from lightning_bsbs.training.callback import BSBSCallback, log_losses
+    from lightning_bsbs.training.datamodule import ImbalancedDataModule
+    from lightning_bsbs.training.module import ImbalancedClassifier
 
 __all__ = [
     "BSBSCallback",
@@ -19,20 +19,22 @@ __all__ = [
     "ImbalancedClassifier",
     "ImbalancedDataModule",
     "UsageError",
+    "load",
     "log_losses",
     "predict",
 ]
 
 # Importing Lightning takes seconds, which `bsbs --help` should not pay.
 _HOMES = {
-    "BSBSCallback": "callback",
+    "BSBSCallback": "training.callback",
     "BSBSClassifier": "estimator",
     "BSBSSampler": "selection.sampler",
-    "ImbalancedClassifier": "module",
-    "ImbalancedDataModule": "data.datamodule",
+    "ImbalancedClassifier": "training.module",
+    "ImbalancedDataModule": "training.datamodule",
     "UsageError": "errors",
-    "log_losses": "callback",
-    "predict": "prediction",
+    "log_losses": "training.callback",
+    "load": "model.predictor",
+    "predict": "model.predictor",
 }
 
 

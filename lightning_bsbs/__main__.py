@@ -1,35 +1,21 @@
-"""`bsbs`. It imports nothing heavy until it knows the subcommand."""
+"""`bsbs`. It imports nothing heavy until it knows the command."""
 
+import io
 import sys
+from pathlib import Path
 
 from lightning_bsbs.errors import UsageError, suggest
 
-HELP = """\
-usage: bsbs COMMAND [options]
-
-Train neural classifiers on imbalanced data.
-
-commands:
-  fit       bsbs fit --data.path churn.csv --data.target Churn
-            bsbs fit --data.path photos/
-            bsbs fit --config quickstart
-  validate  bsbs validate --config RUN/config.yaml --ckpt_path CKPT
-  test      bsbs test --ckpt_path CKPT --data.path later.csv
-  predict   bsbs predict --ckpt_path CKPT --data.path new.csv --output predictions.csv
-  compare   bsbs compare --data.path churn.csv --data.target Churn --output results/
-  check     bsbs check    (tests the GPU path on this machine)
-
-`bsbs COMMAND --help` lists a command's options. --config takes a YAML file, or a shipped preset's name."""
 COMMANDS = ("fit", "validate", "test", "predict", "compare", "check")
+HELP = Path(__file__).parent / "cli" / "help"
 
 
 def main(args: list[str] | None = None) -> int:
     args = sys.argv[1:] if args is None else args
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may have signs that the console lacks
     try:
-        if not args or args[0] in ("-h", "--help"):
-            print(HELP)
-            return 0 if args else 2
-        return _run(args)
+        return _run([part for arg in args for part in (arg.split("=", 1) if arg.startswith("--") else [arg])])
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -44,30 +30,31 @@ def main(args: list[str] | None = None) -> int:
 
 
 def _run(args: list[str]) -> int:
-    if args[0] not in COMMANDS and not args[0].startswith("-"):
-        raise UsageError(f"There is no command {args[0]!r}. {suggest(args[0], COMMANDS)}")
-    from lightning_bsbs.cli.presets import with_presets
-    from lightning_bsbs.quiet import hide_advice
+    if not args or args[0] in ("-h", "--help"):
+        print((HELP / "bsbs.txt").read_text(), end="")
+        return 0 if args else 2
+    command, *args = args
+    if command not in COMMANDS:
+        raise UsageError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
+    if {"-h", "--help"} & set(args) and "all" not in args:
+        print((HELP / f"{command}.txt").read_text(), end="")
+        return 0
+    if command == "predict":
+        from lightning_bsbs.cli import predict
+
+        if predict.suffices(args):
+            return predict.main(args)
+    from lightning_bsbs.cli import check, compare, run
+    from lightning_bsbs.training.quiet import hide_advice
 
     hide_advice()
-    args = with_presets(args)
-    if args[0] == "compare":
-        from lightning_bsbs.cli.compare import compare_command
-
-        return compare_command(args[1:])
-    if args[0] == "check":
-        from lightning_bsbs.cli.check import check_command
-
-        return check_command(args[1:])
-    from lightning.pytorch.utilities.exceptions import MisconfigurationException
-
-    from lightning_bsbs.cli.lightning import CLI
-
-    try:
-        CLI(args)
-    except MisconfigurationException as error:
-        raise UsageError(str(error)) from error
-    return 0
+    return (
+        check.main(args)
+        if command == "check"
+        else compare.main(args)
+        if command == "compare"
+        else run.main(command, args)
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ from lightning_bsbs.resampling import BaggedSMOTE
 
 
 class Ensemble(ABC):
+    size: int | None = None
+    """How many members train at once, where the ensemble says."""
+    rounds = 1
+
     @abstractmethod
     def draws(self) -> list[Any]:
         """The resamplers that members or rounds take in turn, after the data module's own."""

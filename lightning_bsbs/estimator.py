@@ -1,26 +1,24 @@
 """The default recipe for tables as a scikit-learn estimator."""
 
-from copy import deepcopy
-from math import inf
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from lightning_bsbs.callback import BSBSCallback
-from lightning_bsbs.data.datamodule import ImbalancedDataModule
-from lightning_bsbs.decision import class_index, cost_matrix
-from lightning_bsbs.defaults import MONITOR, length_callbacks, selection_callbacks
-from lightning_bsbs.errors import UsageError
-from lightning_bsbs.module import ImbalancedClassifier
-from lightning_bsbs.prediction import predict
-from lightning_bsbs.quiet import quiet_trainer
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.model.decision import cost_matrix
+from lightning_bsbs.tables import Labels
+from lightning_bsbs.training.callback import BSBSCallback
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fit import BestEpoch, fit
+from lightning_bsbs.training.module import ImbalancedClassifier
+from lightning_bsbs.training.quiet import quietly
 
 
 class BSBSClassifier(ClassifierMixin, BaseEstimator):
@@ -42,7 +40,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         random_state: Seeds the split, the weights and the plans.
 
     Attributes:
-        model_: The trained `ImbalancedClassifier`.
+        model_: The trained predictor.
         validation_: Its out-of-fold log probabilities and the rows' classes, fold after fold.
     """
 
@@ -77,40 +75,31 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             raise UsageError("y has only one class. Training needs rows of at least two.")
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
-        names = self.classes_.tolist()
-        rng = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
-        mix = {class_index(k, names, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
+        used = self.costs is None or self.aim == "costs" or self.loss is not None
+        require(used, "aim", self.aim, "'costs' where costs are given, which would otherwise change nothing")
+        labels = Labels(self.classes_.tolist(), 0)
+        mix = {labels.index(k, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
         data = ImbalancedDataModule.from_arrays(
             X,
             codes,
             groups=groups,
             weights=sample_weight,
-            positive=None if self.positive is None else class_index(self.positive, names, "positive"),
+            positive=None if self.positive is None else labels.index(self.positive, "positive"),
             mix=mix,
             resampler=self.resampler,
-            seed=int(rng.randint(2**31)),
+            seed=self._seed(),
             cache=False,
             verbose=False,
         )
-        costs = None if self.costs is None else cost_matrix(self.costs, names).tolist()
+        costs = None if self.costs is None else cost_matrix(self.costs, labels).tolist()
         model = ImbalancedClassifier(
             members=self.members, loss=self.loss, aim=self.aim, costs=costs, effort=self.effort
         )
-        best = _Best()
-        callbacks = [
-            *selection_callbacks(BSBSCallback(self.k)),
-            *length_callbacks(model, open_ended=self.max_epochs is None),
-            best,
-        ]
-        options = {"max_epochs": self.max_epochs or -1, "accelerator": self.accelerator, "devices": 1}
-        with (
-            torch.random.fork_rng([] if self.accelerator == "cpu" else None),
-            quiet_trainer(callbacks, **options) as trainer,
-        ):
-            trainer.fit(model, data)
-        # A module made anew from its checkpoint holds on to no Trainer and no training rows.
-        self.model_ = ImbalancedClassifier.from_checkpoint(best.checkpoint)
-        self.validation_ = best.outcome
+        with torch.random.fork_rng([] if self.accelerator == "cpu" else None), quietly() as options:
+            options |= {"max_epochs": self.max_epochs, "accelerator": self.accelerator, "devices": 1}
+            fit(model, data, BSBSCallback(self.k), BestEpoch(), **options)
+        self.model_, val = model.predictor.alone(), data.prepared.val
+        self.validation_ = val and self.model_.assess(val)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -128,9 +117,16 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
     def _predict(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         X = self._checked(X, reset=False)
-        if self.model_.schema and self.model_.schema.codec.kind == "table" and not isinstance(X, pd.DataFrame):
+        if self.model_.schema and self.model_.schema.encoder.levels and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
-        return predict(self.model_, X)
+        return self.model_.predict(X)
+
+    def _seed(self) -> int:
+        """An integer is the seed of `bsbs fit`. NumPy's global generator is left alone."""
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        rng = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
+        return int(rng.randint(2**31))
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A DataFrame with named columns, categories or dates stays one."""
@@ -139,18 +135,3 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         )
         X = validate_data(self, X, reset=reset, skip_check_array=named, ensure_all_finite="allow-nan")
         return X.reset_index(drop=True) if named else X
-
-
-class _Best(Callback):
-    """Keeps the best checkpoint in memory."""
-
-    def __init__(self) -> None:
-        self.loss = inf
-        self.outcome: Any = None
-        self.checkpoint: dict[str, Any] = {}
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (loss := float(trainer.callback_metrics[MONITOR])) < self.loss:
-            self.outcome = pl_module.outcome
-            self.loss, self.checkpoint = loss, {"state_dict": deepcopy(pl_module.state_dict())}
-            pl_module.on_save_checkpoint(self.checkpoint)

@@ -1,10 +1,12 @@
 """Rules, losses, networks and ensembles as configs name them, and back again as plain values."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from inspect import isabstract
 from pkgutil import resolve_name
 from typing import Any
+
+import numpy as np
 
 from lightning_bsbs.errors import UsageError, suggest
 
@@ -29,6 +31,30 @@ def plain(instance: Any) -> dict[str, Any] | None:
     if not _is_ours(type(instance)):
         return None
     return {"class_path": type(instance).__name__, "init_args": asdict(instance)}
+
+
+def changed(instance: Any) -> dict[str, Any]:
+    """An object's settings that are not at their default."""
+    if not is_dataclass(instance):
+        return vars(instance)
+    defaults = {
+        one.name: one.default if one.default_factory is MISSING else one.default_factory() for one in fields(instance)
+    }
+    return {name: getattr(instance, name) for name, default in defaults.items() if getattr(instance, name) != default}
+
+
+def builtin(value: Any) -> Any:
+    """The value with Python's numbers in place of NumPy's, with which a checkpoint would not load."""
+    if isinstance(value, dict):
+        return {key: builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [builtin(item) for item in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def as_list(option: Any) -> list[Any]:
+    """An option that takes nothing, one thing or several."""
+    return list(option) if isinstance(option, list | tuple) else [] if option is None else [option]
 
 
 def names(base: Any) -> dict[str, type]:

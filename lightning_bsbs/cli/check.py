@@ -15,14 +15,14 @@ from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_bsbs.callback import BSBSCallback
 from lightning_bsbs.cli.parser import Parser
-from lightning_bsbs.data.datamodule import ImbalancedDataModule
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.module import ImbalancedClassifier
+from lightning_bsbs.model.predictor import predict
 from lightning_bsbs.nets import MLP, Task
-from lightning_bsbs.prediction import predict
-from lightning_bsbs.quiet import quiet_trainer
+from lightning_bsbs.training.callback import BSBSCallback
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.module import ImbalancedClassifier
+from lightning_bsbs.training.quiet import quietly
 
 Finding = tuple[bool | None, str]
 """Whether a part passed, or None where it does not apply; and what it found."""
@@ -108,8 +108,10 @@ class Checks:
     def speed(self) -> Finding:
         def plain() -> None:
             loader = DataLoader(TensorDataset(torch.from_numpy(self.x), torch.from_numpy(self.y)), 64, shuffle=True)
-            with quiet_trainer([], accelerator=self.device, devices=1, max_epochs=3) as trainer:
-                trainer.fit(Plain(MLP().build(Task([100], 2))), loader)
+            with quietly() as quiet:
+                Trainer(accelerator=self.device, devices=1, max_epochs=3, **quiet).fit(
+                    Plain(MLP().build(Task([100], 2))), loader
+                )
 
         ours = [partial(self._fit, net=MLP(), members=members, val_size=0) for members in (1, 13)]
         turns = [[_seconds(plain), *(_seconds(fit, BSBSCallback(k=0.2)) for fit in ours)] for _ in range(3)]
@@ -130,12 +132,13 @@ class Checks:
         model = ImbalancedClassifier(net, members=members)
         data = ImbalancedDataModule.from_arrays(self.x, self.y, val_size=val_size, batch_size=64, seed=0, verbose=False)
         options = {"accelerator": self.device, "devices": 1, "max_epochs": 3, **options}
-        with quiet_trainer([*callbacks, selection], **options) as trainer:
+        with quietly() as quiet:
+            trainer = Trainer(callbacks=[*callbacks, selection], **quiet | options)
             trainer.fit(model, data, ckpt_path=resume)
         return model, trainer
 
 
-def check_command(args: list[str]) -> int:
+def main(args: list[str]) -> int:
     parser = Parser(prog="bsbs check", description="Check the GPU path on this machine.")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu skips the parts for a GPU.")
     parser.add_argument("--rows", type=int, default=20_000, help="The size of the made-up table.")

@@ -9,19 +9,19 @@ from jsonargparse import Namespace
 
 from lightning_bsbs.cli.parser import Parser
 from lightning_bsbs.compare import compare
-from lightning_bsbs.data.datamodule import ImbalancedDataModule
-from lightning_bsbs.module import ImbalancedClassifier
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.module import ImbalancedClassifier
 
 
-def compare_command(args: list[str]) -> int:
+def main(args: list[str]) -> int:
     parser = Parser(prog="bsbs compare", description="Find out which remedy works on this data.")
-    parser.add_argument("-c", "--config", action="config", help="A YAML file of these options, or a preset's name.")
+    parser.add_config()
+    parser.add_mix()
     parser.add_class_arguments(ImbalancedDataModule, "data", skip={"seed", "verbose", "test_size", "mix"})
-    parser.add_class_arguments(ImbalancedClassifier, "model")
+    parser.add_class_arguments(ImbalancedClassifier, "model", skip={"optimizer", "lr_scheduler"})
     parser.add_function_arguments(compare, skip={"data", "model"})
     parser.add_argument("--seed_everything", type=int, help="The same as --seeds with one seed.")
-    parser.add_argument("--mix", type=float | dict[Any, float] | None, help="As for `bsbs fit`.")
-    config = parser.parse_args(args)
+    config = parser.read(args)
     options = {name: config[name] for name in signature(compare).parameters}
     options |= {"data": _given(config.data, ImbalancedDataModule), "model": _given(config.model, ImbalancedClassifier)}
     if config.seed_everything is not None:

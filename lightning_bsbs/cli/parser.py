@@ -1,33 +1,48 @@
-"""The parser of every subcommand."""
+"""The parser of every command."""
 
 import json
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch.cli import LightningArgumentParser
+from jsonargparse import ArgumentParser
 
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import UsageError, suggest
 
 COLUMN_LISTS = ("--data.drop", "--data.categorical")
+_PACKAGE = Path(__file__).parents[1]
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, checkout
 
 
-class Parser(LightningArgumentParser):
-    def parse_args(self, args: Any = None, *more: Any, **options: Any) -> Any:
+class Parser(ArgumentParser):
+    def add_config(self) -> None:
+        self.add_argument("-c", "--config", action="config", help="A YAML file of these options, or a preset's name.")
+
+    def add_mix(self) -> None:
+        text = "The share of the class of interest that you expect in use, or {label: share}."
+        self.add_argument("--mix", type=float | dict[Any, float] | None, help=text)
+
+    def read(self, args: list[str]) -> Any:
         """Repeats of an option that names columns add up. Keeping only the last would leave a column in, unnoticed."""
         args = [
-            part for arg in args for part in (arg.split("=", 1) if arg.partition("=")[0] in COLUMN_LISTS else [arg])
+            _preset(arg) if before in ("--config", "-c") else arg
+            for before, arg in zip(["", *args], args, strict=False)
         ]
         for option in COLUMN_LISTS:
-            places = [place for place, arg in enumerate(args[:-1]) if arg == option]
-            if len(places) > 1 or (places and args[places[0] + 1].startswith("[")):
-                values = [args[place + 1] for place in places]
-                names = [name for value in values for name in _listed(option, value)]
-                args[places[-1] + 1] = json.dumps(names)
-        return super().parse_args(args, *more, **options)
+            places = [place + 1 for place, arg in enumerate(args[:-1]) if arg == option]
+            if len(places) > 1 or (places and args[places[0]].startswith("[")):
+                args[places[-1]] = json.dumps([name for place in places for name in _listed(option, args[place])])
+        return self.parse_args(args)
 
     def error(self, message: str, ex: Exception | None = None) -> Any:
         """One message, in place of a screen of usage."""
         raise UsageError(message) from ex
+
+
+def typed(args: Iterable[str], *options: str) -> list[str]:
+    """Those of the arguments that are one of these options, or lie below one."""
+    return [arg for arg in args if any(f"{arg.rstrip('+')}.".startswith(f"--{option}.") for option in options)]
 
 
 def _listed(option: str, value: str) -> list[str]:
@@ -36,3 +51,14 @@ def _listed(option: str, value: str) -> list[str]:
         return yaml.load(value, yaml.BaseLoader) if value.startswith("[") else [value]
     except yaml.YAMLError:
         raise UsageError(f"{option}: {value} is no list. Write it as '[a, b]', or repeat the option.") from None
+
+
+def _preset(name: str) -> str:
+    """A `--config` that is no file may name one of the shipped ones."""
+    if Path(name).is_file() or name.lstrip().startswith("{") or name == "-":
+        return name
+    presets = {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in sorted(PRESETS.rglob("*.yaml"))}
+    short = name.removeprefix("configs/").removesuffix(".yaml")
+    if short not in presets:
+        raise UsageError(f"--config {name} is neither a file nor a preset. {suggest(short, presets)}")
+    return str(presets[short])

@@ -1,8 +1,11 @@
 """A run's folder: claiming one, and keeping its two checkpoints."""
 
+import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from math import inf
 from pathlib import Path
@@ -10,87 +13,113 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_bsbs.atomic import replacing
-from lightning_bsbs.defaults import MONITOR
+from lightning_bsbs.errors import require
+from lightning_bsbs.model.checkpoint import read_checkpoint
+from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.training.fit import BestEpoch
+from lightning_bsbs.training.scoring import Scorer, scorer
 
 SAVE_STEPS = 5000
 """A long epoch also refreshes last.ckpt this often."""
 
 
-class RunLogger(TensorBoardLogger):
-    """Claims its `version_N` folder by creating it, so that two runs at once never share one."""
+@contextmanager
+def run_folder(root: str | Path, config: str) -> Iterator[Path]:
+    """A new `version_N` with the config in it. It is claimed by creating it, so two runs at once never share one.
 
-    def __init__(self, save_dir: str) -> None:
-        super().__init__(save_dir, default_hp_metric=False)
-        self.claimed: int | None = None
+    Only the first process writes there. A run that is refused before it has any result leaves nothing behind.
+    """
+    allowed = "a local or mounted folder, since a checkpoint has to be replaced in one step"
+    require("://" not in str(root), "--trainer.default_root_dir", str(root), allowed)
+    logs = Path(root).expanduser() / "lightning_logs"
+    if rank_zero_only.rank or int(os.environ.get("NODE_RANK", 0)):  # type: ignore[attr-defined]
+        yield logs
+        return
+    made = [folder for folder in (logs, *logs.parents) if not folder.exists()]
+    logs.mkdir(parents=True, exist_ok=True)
+    for version in count(max(_versions(logs), default=-1) + 1):
+        with suppress(FileExistsError):
+            (folder := logs / f"version_{version}").mkdir()
+            break
+    (folder / "config.yaml").write_text(config, encoding="utf-8")
+    if job := os.environ.get("SLURM_JOB_ID"):
+        (folder / f"slurm_job_{job}").touch()
+    try:
+        yield folder
+    except Exception:
+        if not any(folder.glob("checkpoints/*")) and not (folder / "metrics.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                for parent in made:
+                    parent.rmdir()
+        raise
 
-    @property
-    def version(self) -> int:
-        if self.claimed is None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-            root = Path(self.root_dir)
-            root.mkdir(parents=True, exist_ok=True)
-            taken = [int(path.name[8:]) for path in root.glob("version_*") if path.name[8:].isdigit()]
-            for self.claimed in count(max(taken, default=-1) + 1):
-                try:
-                    (root / f"version_{self.claimed}").mkdir()
-                    break
-                except FileExistsError:
-                    continue
-        return self.claimed or 0
+
+def requeued(root: str | Path, config: str) -> str | None:
+    """Where this same fit got to, if SLURM has started its job again."""
+    logs = Path(root).expanduser() / "lightning_logs"
+    for version in sorted(_versions(logs), reverse=True) if int(os.environ.get("SLURM_RESTART_COUNT", 0)) else ():
+        folder = logs / f"version_{version}"
+        last, mark = folder / "checkpoints/last.ckpt", folder / f"slurm_job_{os.environ['SLURM_JOB_ID']}"
+        if mark.exists() and last.exists() and (folder / "config.yaml").read_text(encoding="utf-8") == config:
+            return str(last)
+    return None
 
 
-def has_fresh_folder(logger: Logger) -> bool:
-    """Lightning puts a run into its first logger's folder. Most loggers have the same one for every run."""
-    return isinstance(logger, TensorBoardLogger | CSVLogger) and not Path(logger.log_dir, "config.yaml").exists()
+def _versions(logs: Path) -> list[int]:
+    return [int(path.name[8:]) for path in logs.glob("version_*") if path.name[8:].isdigit()]
 
 
-class Keeper(Checkpoint):
-    """Keeps `checkpoints/best.ckpt` and `checkpoints/last.ckpt`. Without validation rows, the last is the best."""
+class Checkpoints(BestEpoch, Checkpoint):
+    """Keeps the best epoch in `best.ckpt`, and the latest in `last.ckpt`. Without validation, the last is the best."""
 
-    def __init__(self) -> None:
-        self.folder = Path()
-        self.best_loss = inf
-        self.saved_step = 0
+    save_top_k, best_model_score = 1, None  # loggers that upload a checkpoint read these, and `best_model_path`
 
-    @property
-    def best(self) -> Path:
-        return self.folder / "checkpoints" / "best.ckpt"
+    def __init__(self, folder: Path, patience: int | None) -> None:
+        super().__init__(patience)
+        self.folder = folder
+        self.best, self.last = folder / "checkpoints" / "best.ckpt", folder / "checkpoints" / "last.ckpt"
+        self.best_model_path, self.saved_step = str(self.best), 0
 
-    @property
-    def last(self) -> Path:
-        return self.folder / "checkpoints" / "last.ckpt"
+    def keep(self, model: Scorer, improved: list[int]) -> None:
+        model.trainer.save_checkpoint(self.best, weights_only=False)
+        self._offer(model.trainer)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.folder = Path(trainer.log_dir or ".")
+    def restore(self, model: Scorer) -> None:
+        if model.trainer.is_global_zero and self.best.is_file():
+            checkpoint = read_checkpoint(self.best)
+            model.load_state_dict(checkpoint["state_dict"])
+            self.epoch = checkpoint["epoch"] + 1
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A resumed run has a folder of its own, and takes the best so far along."""
         earlier = Path(trainer.ckpt_path).with_name("best.ckpt") if trainer.ckpt_path else None
         if not trainer.strategy.broadcast(earlier is not None and earlier.is_file()):
-            self.best_loss = inf
+            self.losses = [inf] * len(self.losses)
         elif trainer.is_global_zero and earlier is not None:
             self.best.parent.mkdir(parents=True, exist_ok=True)
-            for source, target in ((earlier, self.best), (trainer.ckpt_path, self.last)):
+            for source, target in ((earlier, self.best), (Path(str(trainer.ckpt_path)), self.last)):
                 with replacing(target) as draft:
-                    shutil.copyfile(source, draft)  # type: ignore[arg-type]
+                    shutil.copyfile(source, draft)
+            self._offer(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.saved_step = trainer.global_step
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         between_steps = (batch_idx + 1) % trainer.accumulate_grad_batches == 0 and not trainer.is_last_batch
         if between_steps and trainer.global_step >= self.saved_step + SAVE_STEPS:
-            self._save_last(trainer)
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking and (loss := float(trainer.callback_metrics[MONITOR])) < self.best_loss:
-            self.best_loss = loss
-            trainer.save_checkpoint(self.best, weights_only=False)
+            self.saved_step = trainer.global_step
+            trainer.save_checkpoint(self.last, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save_last(trainer)
-        if self.best_loss == inf:
-            trainer.save_checkpoint(self.best, weights_only=False)
+        trainer.save_checkpoint(self.last, weights_only=False)
+        if self.losses[0] == inf:
+            self.keep(scorer(pl_module), [0])
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if trainer.is_global_zero and self.last.is_file():
@@ -100,12 +129,6 @@ class Keeper(Checkpoint):
                 file=sys.stderr,
             )
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"best_loss": self.best_loss, "saved_step": self.saved_step}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_loss, self.saved_step = state_dict["best_loss"], state_dict["saved_step"]
-
-    def _save_last(self, trainer: Trainer) -> None:
-        self.saved_step = trainer.global_step
-        trainer.save_checkpoint(self.last, weights_only=False)
+    def _offer(self, trainer: Trainer) -> None:
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            logger.after_save_checkpoint(self)  # type: ignore[arg-type]

@@ -12,17 +12,18 @@ import joblib
 import numpy as np
 import torch
 
-from lightning_bsbs.atomic import replacing
-from lightning_bsbs.callback import BSBSCallback
-from lightning_bsbs.compare.contest import Contest, Entry
+from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.compare.grid import Remedy
-from lightning_bsbs.data.datamodule import ImbalancedDataModule
-from lightning_bsbs.defaults import length_callbacks
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.metrics import areas, rates, score
-from lightning_bsbs.quiet import quiet_trainer
+from lightning_bsbs.model.metrics import Outcome, areas, rates, score
 from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
+from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.training.callback import BSBSCallback
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fit import fit
+from lightning_bsbs.training.module import ImbalancedClassifier
+from lightning_bsbs.training.quiet import quietly
 
 FORMAT = 2
 Record = dict[str, Any]
@@ -84,7 +85,7 @@ def train_stacks(
 def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list[Record]:
     try:
         return _train(stack, sources, **run)
-    except SystemExit as stop:  # Lightning's answer to Ctrl-C
+    except SystemExit as stop:  # Lightning's answer to Ctrl-C and SIGTERM
         raise KeyboardInterrupt from stop
     except Exception as error:
         if len(stack.remedies) == 1:
@@ -97,46 +98,35 @@ def own_gpu(gpus: int) -> int:
     return int("0" + "".join(filter(str.isdigit, current_process().name))) % gpus
 
 
-def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpus: int, scale: Any) -> list[Record]:
+def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpus: int) -> list[Record]:
     first = stack.remedies[0]
     torch.manual_seed(stack.seed)
-    fixed: dict[str, Any] = {
-        "path": sources["train"],
-        "val_path": sources.get("val"),
-        "test_path": sources.get("test"),
-        "dataset": None,
-    }
-    fixed |= {"seed": stack.seed, "test_size": 0, "verbose": False}
-    data = ImbalancedDataModule(**first.data | fixed)
-    data.settings = replace(data.settings, coding=replace(data.settings.coding, scale=scale))
-    model = Contest(len(stack.remedies), stops=max_epochs is None, **first.model)
+    paths: dict[str, Any] = {"path": sources["train"], "val_path": sources.get("val"), "test_path": sources.get("test")}
+    paths |= {"dataset": None, "seed": stack.seed, "verbose": False}
+    data = ImbalancedDataModule(**first.data | paths)
     selection = BSBSCallback.together([BSBSCallback(**remedy.bsbs) for remedy in stack.remedies])
-    callbacks = [selection, *length_callbacks(model, open_ended=max_epochs is None)]
-    accelerator, devices = ("cuda", [own_gpu(gpus)]) if gpus else ("cpu", 1)
-    start = time.perf_counter()
-    with quiet_trainer(callbacks, max_epochs=max_epochs or -1, accelerator=accelerator, devices=devices) as trainer:
-        trainer.fit(model, data)
-    assert data.prepared is not None
-    cost = {
-        "seconds": (time.perf_counter() - start - data.prepared.seconds) / len(stack.remedies),
-        "preparing_seconds": data.prepared.seconds,
-        "notes": data.prepared.notes[1:],  # the first lists the classes
+    contest, start = Contest(data, len(stack.remedies)), time.perf_counter()
+    with quietly() as options:
+        options |= {"accelerator": "cuda", "devices": [own_gpu(gpus)]} if gpus else {"accelerator": "cpu", "devices": 1}
+        fit(ImbalancedClassifier(**first.model), data, selection, contest, max_epochs=max_epochs, **options)
+    shared = {
+        "error": "",
+        "seconds": (time.perf_counter() - contest.started) / len(stack.remedies),
+        "preparing_seconds": contest.started - start,
+        "notes": data.pools.notes,
     }
+    names, results = data.prepared.schema.labels.names, [contest.results[index] for index in range(len(stack.remedies))]
     return [
-        _failure(entry.error) if entry.error else _result(entry, data.prepared.names) | cost for entry in model.entries
+        _scores(outcome, names) | shared | {"epochs": epochs, "curve": curve}
+        for (outcome, epochs), curve in zip(results, contest.curves, strict=True)
     ]
 
 
-def _result(entry: Entry, names: list[Any]) -> Record:
-    outcome = entry.outcome
-    assert outcome is not None
+def _scores(outcome: Outcome, names: list[Any]) -> Record:
     curves = {"precision_recall": precision_recall, "calibration": calibration} if outcome.positive in outcome.y else {}
     return {
-        "error": "",
-        "epochs": entry.epochs,
         "scores": {f"test/{name}": value for name, value in score(outcome, names).items()},
         "by_class": {name: values.tolist() for name, values in (rates(outcome) | areas(outcome)).items()},
-        "curve": entry.curve,
         "positive": names[outcome.positive],
         **{name: np.round(curve(outcome, outcome.positive), 5).tolist() for name, curve in curves.items()},
     }

@@ -1,98 +1,54 @@
 """Several set-ups that differ only in selection, trained as one stack."""
 
-from dataclasses import dataclass, field
-from math import inf
-from typing import Any
+import time
 
-import numpy as np
-from torch import Tensor
+from lightning.pytorch import LightningModule, Trainer
 
-from lightning_bsbs.defaults import MONITOR
-from lightning_bsbs.metrics import HEADLINE, Outcome, score
-from lightning_bsbs.module import ImbalancedClassifier
-from lightning_bsbs.verdict import Verdict
+from lightning_bsbs.model.metrics import HEADLINE, Outcome, score
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fit import BestEpoch
+from lightning_bsbs.training.scoring import Scorer, scorer
 
 
-@dataclass
-class Entry:
-    """One set-up's progress."""
+class Contest(BestEpoch):
+    """Of each set-up's best epoch, or without validation rows of its last, this keeps the outcome on the test rows."""
 
-    verdict: Verdict
-    curve: list[dict[str, float]] = field(default_factory=list)
-    best_loss: float = inf
-    waited: int = 0
-    epochs: int = 0
-    outcome: Outcome | None = None
-    """On the test rows, at the epoch that validation picks, or without validation rows at the last."""
-    error: Exception | None = None
+    def __init__(self, data: ImbalancedDataModule, size: int, patience: int | None = None) -> None:
+        super().__init__(patience)
+        self.data, self.started = data, 0.0
+        self.results: dict[int, tuple[Outcome, int]] = {}
+        self.curves: list[list[dict[str, float]]] = [[] for _ in range(size)]
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.started = time.perf_counter()
 
-class Contest(ImbalancedClassifier):
-    """Each of its `copies` is calibrated, tuned and stopped by itself, as `bsbs fit` would do it.
+    def keep(self, model: Scorer, improved: list[int]) -> None:
+        part = self.data.prepared.test
+        assert part is not None
+        batches = part.loader(members=model.predictor.members, num_workers=self.data.workers(part.rows))
+        logits = model.predictor.infer(batches).chunk(len(self.curves))
+        for index in improved:
+            self.results[index] = (
+                model.predictors[index].judge(logits[index], part.truth(), part),
+                model.current_epoch + 1,
+            )
 
-    Args:
-        copies: The number of set-ups.
-        stops: Whether a set-up ends when the recipe's patience runs out.
-    """
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model = scorer(pl_module)
+        for index in self.running(model):
+            self._record(model, index, "val", model.scores[index])
+        super().on_validation_end(trainer, pl_module)
 
-    def __init__(self, copies: int, stops: bool, **options: Any) -> None:
-        super().__init__(**options)
-        self.copies, self.stops = copies, stops
-        self.entries: list[Entry] = []
-        self.improvements = 0
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.data.prepared.val is None:  # nothing is chosen, so the test rows may draw the curve
+            self.keep(model := scorer(pl_module), list(range(len(self.curves))))
+            for index, (outcome, _) in self.results.items():
+                self._record(model, index, "test", score(outcome))
 
-    def correct(self, real: np.ndarray, trained: np.ndarray) -> None:
-        self.entries = self.entries or [Entry(self.verdict) for _ in range(self.copies)]
-        for entry, own in zip(self.entries, np.split(trained, self.copies), strict=True):
-            entry.verdict = entry.verdict.corrected(real, own)
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.results:  # the run ended before its first validation
+            self.keep(scorer(pl_module), list(range(len(self.curves))))
 
-    def on_validation_epoch_end(self) -> None:
-        logits, truth = self._gather()
-        improved = []
-        for index, (entry, own) in enumerate(zip(self.entries, logits.chunk(self.copies), strict=True)):
-            if entry.error or (self.stops and entry.waited >= self.recipe.patience):
-                continue
-            if outcome := self._judge(entry, own, truth, self.part, refit=True):
-                loss = self._record(entry, "val", outcome)[MONITOR]
-                entry.best_loss, entry.waited = (
-                    (loss, 0) if loss < entry.best_loss else (entry.best_loss, entry.waited + 1)
-                )
-                improved += [] if entry.waited else [index]
-        self._test(improved)
-        self.improvements += len(improved)
-        self.log(MONITOR, -float(self.improvements))  # so the stack stops when none of its set-ups improves any more
-
-    def on_train_epoch_end(self) -> None:
-        if self._data.prepared.val is None:  # nothing is chosen, so the test rows may draw the curve
-            self._test(list(range(self.copies)))
-            for entry in self.entries:
-                if entry.outcome and not entry.error:
-                    self._record(entry, "test", entry.outcome)
-
-    def _test(self, which: list[int]) -> None:
-        if which:
-            part = self._data.prepared.test
-            logits = self.infer(self._data.loader(part)).chunk(self.copies)
-            for index in which:
-                entry = self.entries[index]
-                entry.outcome, entry.epochs = (
-                    self._judge(entry, logits[index], part.truth(), part),
-                    self.current_epoch + 1,
-                )
-
-    def _judge(self, entry: Entry, logits: Tensor, *rows: Any, refit: bool = False) -> Outcome | None:
-        """One set-up that diverges does not end the others."""
-        try:
-            if not refit:
-                return self.judge(entry.verdict, logits, *rows)
-            entry.verdict, outcome = self.tune(entry.verdict, logits, *rows)
-            return outcome
-        except ValueError as error:
-            entry.error = error
-            return None
-
-    def _record(self, entry: Entry, split: str, outcome: Outcome) -> dict[str, float]:
-        scores = score(outcome)
+    def _record(self, model: Scorer, index: int, split: str, scores: dict[str, float]) -> None:
         kept = {f"{split}/{name}": scores[name] for name in (*HEADLINE, "loss", "cost") if name in scores}
-        entry.curve.append({"epoch": self.current_epoch + 1, "step": self.global_step, **kept})
-        return kept
+        self.curves[index].append({"epoch": model.current_epoch + 1, "step": model.global_step, **kept})

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lightning_bsbs.data import splits
-from lightning_bsbs.data.samples import Samples
 from lightning_bsbs.errors import require
+from lightning_bsbs.inputs.samples import Samples
 
 
 def outer_folds(samples: Samples, y: np.ndarray, count: int, gap: Any, seed: int) -> list[np.ndarray]:

@@ -1,16 +1,15 @@
 """The remedies to compare: the default ones, or those of a config's grid."""
 
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from lightning_bsbs import resampling
-from lightning_bsbs.callback import BSBSCallback
-from lightning_bsbs.ensembles import Bagging, Boosting
+from lightning_bsbs import resampling, specs
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.module import ImbalancedClassifier
 from lightning_bsbs.selection import BSBS, Noise, Shuffle
+from lightning_bsbs.training.callback import BSBSCallback
+from lightning_bsbs.training.module import ImbalancedClassifier
 
 Options = dict[str, Any]
 AXES = ("resampler", "ratio", "then", "then_ratio", "loss", "ensemble", "net", "members", "lr", "bsbs")
@@ -79,9 +78,8 @@ def with_equals(remedies: list[Remedy]) -> list[Remedy]:
     plain, found = remedies[0], {}
     for remedy in remedies:
         ensemble = ImbalancedClassifier(ensemble=remedy.model["ensemble"]).ensemble
-        size = remedy.model.get("members") or (ensemble.size if isinstance(ensemble, Bagging) else 1)
-        networks = size * (ensemble.rounds if isinstance(ensemble, Boosting) else 1)
-        if ensemble and networks != plain.model.get("members", 1):
+        networks = ensemble and (remedy.model.get("members") or ensemble.size or 1) * ensemble.rounds
+        if networks and networks != plain.model.get("members", 1):
             name = f"plain, {networks} members"
             found[name] = replace(plain, name=name, model=plain.model | {"members": networks}, against=name)
             remedy = replace(remedy, against=name)
@@ -117,7 +115,7 @@ def _remedy(choice: Options, data: Options, model: Options) -> Remedy:
         raise UsageError(f"The grid's entry {choice} does not fit: {error}.") from error
     if not selection.named:  # `bsbs fit` would take the network's rule for the winner's config
         bsbs = bsbs | {"rule": "SpacedRepetition"}
-    if isinstance(built.ensemble, Bagging) and "members" not in own:  # its size says how many it has
+    if built.ensemble and built.ensemble.size and "members" not in own:  # its size says how many it has
         model = {name: value for name, value in model.items() if name != "members"}
     parts = {"net": built.network, "loss": built.loss, "ensemble": built.ensemble}
     words = [resampling.describe(data["resampler"])] if data.get("resampler") else []
@@ -151,13 +149,4 @@ def _label(part: Any) -> str:
 
 def _changed(part: Any, *but: str) -> list[str]:
     """The settings that are not at their default."""
-    if not is_dataclass(part):
-        return [f"{name}={value}" for name, value in vars(part).items()]
-    defaults = {
-        one.name: one.default if one.default_factory is MISSING else one.default_factory() for one in fields(part)
-    }
-    return [
-        f"{name}={getattr(part, name)}"
-        for name in defaults
-        if name not in but and getattr(part, name) != defaults[name]
-    ]
+    return [f"{name}={value}" for name, value in specs.changed(part).items() if name not in but]

@@ -13,14 +13,13 @@ import pandas as pd
 import yaml
 
 from lightning_bsbs import tables
-from lightning_bsbs.atomic import replacing
 from lightning_bsbs.compare.cells import Record
 from lightning_bsbs.compare.grid import UNTOUCHED, Options, Remedy
 from lightning_bsbs.compare.ranking import rank
-from lightning_bsbs.ensembles import Bagging
-from lightning_bsbs.metrics import over_classes
-from lightning_bsbs.module import ImbalancedClassifier
+from lightning_bsbs.model.metrics import over_classes
 from lightning_bsbs.selection import Noise
+from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.training.module import ImbalancedClassifier
 
 COLUMNS = ["remedy", "fold", "seed", "epochs", "seconds", "preparing_seconds", "error"]
 FULL_BAG = 20
@@ -78,7 +77,7 @@ def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
 def _at_full_strength(remedy: Remedy, quick: Options) -> Remedy:
     model = {name: value for name, value in remedy.model.items() if name not in quick or value != quick[name]}
     bag = ImbalancedClassifier(ensemble=model.get("ensemble")).ensemble
-    if "members" in quick and isinstance(bag, Bagging):
+    if "members" in quick and bag and bag.size:
         model["members"] = model.get("members") or max(bag.size, FULL_BAG)
     return replace(remedy, model=model | ({"effort": quick["effort"]} if quick.get("effort") else {}))
 

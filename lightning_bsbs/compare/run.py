@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,21 @@ import torch
 from filelock import FileLock, Timeout
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from lightning_bsbs.atomic import replacing
+from lightning_bsbs import specs
 from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, stored, train_stacks
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
-from lightning_bsbs.data.datamodule import ImbalancedDataModule
-from lightning_bsbs.data.samples import Samples, read
-from lightning_bsbs.data.schema import labels_in
-from lightning_bsbs.data.training_set import mark_copies
+from lightning_bsbs.data.schema import ENCODERS
+from lightning_bsbs.data.sources import mark_copies, read_labels, read_training, sources_of
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.metrics import HEADLINE
-from lightning_bsbs.module import ImbalancedClassifier
-from lightning_bsbs.tables import Labels
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.samples import Samples, read
+from lightning_bsbs.model.metrics import HEADLINE
+from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.support.console import say
+from lightning_bsbs.training.module import ImbalancedClassifier
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
@@ -63,7 +65,7 @@ def compare(
         accelerator: cpu, cuda, or auto for GPUs where there are some.
     """
     model, folder = dict(model or {}), Path(output)
-    aim = ImbalancedClassifier(aim=model.get("aim"), costs=model.get("costs")).verdict.aim.name
+    aim = ImbalancedClassifier(aim=model.get("aim"), costs=model.get("costs")).untuned.aim.name
     metric = metric or (aim if aim in HEADLINE else "cost" if aim == "costs" else "average_precision")
     require(metric in (*HEADLINE, "loss", "cost"), "--metric", metric, f"one of {', '.join(HEADLINE)}, loss or cost")
     require(metric != "cost" or "costs" in model, "--metric", metric, "used with --model.costs")
@@ -75,22 +77,22 @@ def compare(
     gpus = 0 if accelerator == "cpu" else torch.cuda.device_count()
     require(gpus > 0 or accelerator != "cuda", "--accelerator", accelerator, "cpu on a machine without a GPU")
 
-    module = ImbalancedDataModule(**data)
-    given, settings = module.sources(), module.settings
+    options = DataOptions(**data)
+    options.refuse(["test_size", "seed"], "in a comparison, which has folds and seeds of its own")
+    given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
-    sources = {
-        split: read(source, settings.roles, settings.coding.reading, text=settings.coding.text)
+    samples = read_training(given.get("train"), options)
+    roles = {role: name for role, name in options.roles.items() if role != "time"}
+    sources = {"train": samples} | {
+        split: read(source, options.reading, {}, roles, text=specs.as_list(options.categorical))
         for split, source in given.items()
-        if split != "test" or folds == 1  # a winner must not be chosen on the user's test rows
+        if split == "val" or (split == "test" and folds == 1)  # a winner must not be chosen on the user's test rows
     }
-    samples = sources["train"]
-    for note in samples.notes:
-        print(note)
-    y = Labels.fit(labels_in(samples)).encode(labels_in(samples))
-    if (copies := mark_copies(samples, y, settings.coding)).any():
-        print(f"{copies.sum():,} rows are copies of other rows, and count once.")
-    splits = outer_folds(samples, np.where(copies, -1, y), folds, settings.gap, seeds[0]) if folds > 1 else [None]
-    lazy = samples.kind in ("images", "dataset")
+    y = read_labels(samples, None, options, needed=True)[1]
+    copies = mark_copies(samples, y, options)
+    say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
+    splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
+    lazy = not ENCODERS[samples.kind].in_memory
     is_table = not lazy and samples.inputs.ndim == 2
     quick: Options = {}
     if is_table and model.get("net") is None:
@@ -105,7 +107,7 @@ def compare(
     groups = list(stackable(remedies, most))
     stacks = [Stack(group, fold, seed) for group in groups for fold in range(len(splits)) for seed in seeds]
 
-    run = {"max_epochs": max_epochs, "gpus": gpus, "scale": settings.coding.scale}
+    run = {"max_epochs": max_epochs, "gpus": gpus}
     identity = {"data": _fingerprint(sources), "config": _fingerprint_of(asked, folds, list(seeds), max_epochs)}
     if samples.weights is not None or copies.any():
         identity["treatment of weights and copies"] = "counted"
@@ -117,9 +119,9 @@ def compare(
     failed = [record for record in records if record["error"]]
     if len(failed) == len(records):
         raise UsageError(f"Every cell failed. The first: {failed[0]['error']}")
-    print(*verdict(ranking, metric), sep="\n")
+    say(*verdict(ranking, metric))
     if failed:
-        print(f"{len(failed)} cells failed. The first, {failed[0]['remedy']}: {failed[0]['error']}")
+        say(f"{len(failed)} cells failed. The first, {failed[0]['remedy']}: {failed[0]['error']}")
     return ranking
 
 
@@ -209,7 +211,10 @@ def _fingerprint(sources: dict[str, Samples]) -> str:
     def content(value: Any) -> Any:
         return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
-    parts = [content(value) for one in sources.values() for name, value in vars(one).items() if name != "notes"]
+    coded = [
+        replace(one, groups=None if one.groups is None else pd.factorize(one.groups)[0]) for one in sources.values()
+    ]
+    parts = [content(value) for one in coded for name, value in vars(one).items() if name not in ("notes", "scale")]
     images = [Path(file) for samples in sources.values() if samples.kind == "images" for file in samples.inputs]
     return joblib.hash(
         [[joblib.hash(part) for part in parts], [file.stat().st_size for file in images if file.exists()]]

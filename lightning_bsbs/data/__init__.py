@@ -1,1 +1,1 @@
-"""From what users bring to batches: read, split, encode, resample."""
+"""Splitting, encoding and resampling the rows of a fit, and knowing them again later."""

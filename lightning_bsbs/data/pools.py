@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from lightning_bsbs import resampling
-from lightning_bsbs.data.request import Request
+from lightning_bsbs.data.prepared import Prepared
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.rows import TensorRows
+from lightning_bsbs.nets import Recipe
 from lightning_bsbs.selection.schedule import Member
 
 SEEDS_APART = 1000
@@ -23,49 +26,59 @@ class Pools:
     """Of the real rows, then of the synthetic ones."""
     notes: list[str]
 
+    @property
+    def length(self) -> int:
+        return max(len(member.rows) for members in self.rounds for member in members)
 
-def draw_pools(
-    x: np.ndarray | None,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-    training: Sequence[np.ndarray],
-    request: Request,
-    resampler: Any,
-    seed: int,
-    **options: Any,
-) -> Pools:
-    """`training` holds the real rows of each fold's members, and `options` go to `resample`."""
+    def class_counts(self, classes: int) -> np.ndarray:
+        """The weight of each class in each member's pool, `[members, classes]`."""
+        return np.array([np.bincount(self.y[one.rows], one.weights, classes) for one in self.rounds[0]], float)
+
+
+def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pools:
+    schema, train, training = prepared.schema, prepared.train, prepared.training
+    x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, train.samples.weights
+    levels, names = schema.encoder.levels, schema.labels.names
     pools = Pools([], [], y, [])
     drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def draw(rows: np.ndarray, own: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """A member's rows, and for each the real row whose weight it has."""
-        steps = [step for spec in (resampler, own) if spec is not None for step in resampling.parse(spec)]
+        steps = [step for spec in (options.resampler, own) if spec is not None for step in resampling.parse(spec)]
         if not steps:
-            rows = _bootstrap(rows, y, seed) if request.draws and request.rounds == 1 else rows
+            rows = _bootstrap(rows, y, seed) if recipe.draws and recipe.rounds == 1 else rows
             return rows, rows
-        result = resampling.resample(None if x is None else x[rows], y[rows], steps, seed=seed, **options)
+        result = resampling.resample(
+            None if x is None else x[rows],
+            y[rows],
+            steps,
+            seed=seed,
+            levels=levels,
+            interpolate=options.interpolate and levels is None,
+            names=names,
+            cache=options.cache,
+        )
         new = np.arange(len(result.y)) + len(pools.y)
         pools.y = np.concatenate([pools.y, result.y])
         pools.synthetic += [result.x] if len(new) else []
         pool = np.concatenate([rows[result.kept], new])
         if not drawn:
-            pools.notes.append(_change(resampling.describe(steps), y[rows], pools.y[pool], options["names"]))
+            pools.notes.append(_change(resampling.describe(steps), y[rows], pools.y[pool], names))
         pools.notes += [note for note in result.notes if note not in pools.notes and len(pools.notes) < 10]
         return pool, rows[np.concatenate([result.kept, result.source])]
 
-    for turn in range(request.rounds):
+    for turn in range(recipe.rounds):
         members = []
-        for member in range(request.members):
-            fold, number = member % len(training), turn * request.members + member
-            which = number if request.draws else fold  # outside an ensemble, the members of a fold share their rows
+        for member in range(recipe.members):
+            fold, number = member % len(training), turn * recipe.members + member
+            which = number if recipe.draws else fold  # outside an ensemble, the members of a fold share their rows
             if which not in drawn:
-                own = request.draws[number % len(request.draws)] if request.draws else None
-                drawn[which] = draw(training[fold], own, (seed + which) % 2**32)
+                own = recipe.draws[number % len(recipe.draws)] if recipe.draws else None
+                drawn[which] = draw(training[fold], own, (schema.seed + which) % 2**32)
             rows, lenders = drawn[which]
             own_weights = None if weights is None else (weights[lenders] / weights[lenders].mean()).astype(np.float32)
-            members.append(Member(rows, SEEDS_APART * seed + number, own_weights))
-        pools.rounds.append(members * request.copies)
+            members.append(Member(rows, SEEDS_APART * schema.seed + number, own_weights))
+        pools.rounds.append(members * recipe.copies)
     return pools
 
 

@@ -3,10 +3,53 @@
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.errors import UsageError
-from lightning_bsbs.metrics import Truth
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.samples import Samples
 
 TRAIN, TEST, UNUSED = -1, -2, -3
+VAL_SHARE, MOST_VAL_ROWS = 0.2, 100_000
+MOST_VAL_LOGITS = 50_000_000
+"""Rows times classes. Past this, a part of the rows validates in place of all."""
+
+
+def split_of(
+    samples: Samples, y: np.ndarray, used: np.ndarray, options: DataOptions, folds: int, seed: int
+) -> tuple[np.ndarray, list[str]]:
+    """The split of the `used` rows, for members that can cross-fit so many `folds`; and notes for the user."""
+    split, notes = np.where(used, TRAIN if samples.preset is None else samples.preset, UNUSED).astype(np.int8), []
+    if samples.weights is not None:
+        present = len(np.unique(y[used]))
+        require(present > 1, "The number of classes with a weight above 0", present, "at least 2")
+
+    def left() -> tuple[np.ndarray, np.ndarray | None]:
+        rows = np.flatnonzero(split == TRAIN)
+        return rows, None if samples.groups is None else samples.groups[rows]
+
+    def carve(share: float, part: int) -> None:
+        rows, groups = left()
+        if samples.times is None:
+            held = hold_out(y[rows], groups, share, seed)
+        else:
+            past, held = hold_out_future(samples.times[rows], groups, share, options.gap)
+            split[rows[~past]] = UNUSED
+            if between := np.count_nonzero(~past & ~held):
+                notes.append(f"{between:,} rows are left out to keep the past and the future apart.")
+        split[rows[held]] = part
+
+    if options.test_size:
+        carve(options.test_size, TEST)
+    most = MOST_VAL_LOGITS // (int(y.max()) + 1)
+    if folds > 1 and options.val_size is None and samples.times is None and len(y) <= most:
+        rows, groups = left()
+        split[rows] = deal(y[rows], groups, folds, seed)
+    elif folds:
+        carve(options.val_size or min(VAL_SHARE, min(MOST_VAL_ROWS, most) / len(y)), part=0)
+    if folds and split.max() < 0:
+        raise UsageError("No rows can be held out: each class has only one row or group. Add data, or set val_size 0.")
+    if 1 < folds_in(split) < folds:  # members could not share so few
+        split[split > 0] = TRAIN
+    return split, notes
 
 
 def deal(y: np.ndarray, groups: np.ndarray | None, folds: int, seed: int) -> np.ndarray:
@@ -60,20 +103,19 @@ def hold_out_future(
     return past, future
 
 
-def evened_out(val: Truth, train: Truth) -> bool:
-    """Whether the validation rows were balanced by hand. Nobody makes rows more skewed, so the reverse is real."""
-    classes = max(val.y.max(), train.y.max()) + 1
-    held, usual = val.mix(classes), train.mix(classes)
-    fewer = np.minimum(*(np.bincount(truth.y, minlength=classes) for truth in (val, train)))
-    rare = (fewer > 0) & (usual < held)
-    odds = (held / (1 - held).clip(1e-12))[rare] / (usual / (1 - usual))[rare]
-    return bool(held @ held < usual @ usual and (np.log(odds) > np.maximum(0.4, 4 / np.sqrt(fewer[rare]))).any())
+def folds_in(split: np.ndarray) -> int:
+    return max(1, int(split.max()) + 1)
 
 
-def layout_of(split: np.ndarray, folds: int) -> np.ndarray:
+def trained_on(split: np.ndarray) -> np.ndarray:
+    """The rows that any member trains on."""
+    return np.flatnonzero(split >= TRAIN if folds_in(split) > 1 else split == TRAIN)
+
+
+def layout_of(split: np.ndarray) -> np.ndarray:
     """The rows of each validation fold, `[folds, rows]`, filled up with -1."""
-    held = [np.flatnonzero(split == fold) for fold in range(folds)]
-    layout = np.full((folds, max(map(len, held))), -1)
+    held = [np.flatnonzero(split == fold) for fold in range(folds_in(split))]
+    layout = np.full((len(held), max(map(len, held))), -1)
     for line, rows in zip(layout, held, strict=True):
         line[: len(rows)] = rows
     return layout
@@ -84,7 +126,7 @@ def _units(y: np.ndarray, groups: np.ndarray | None, seed: int) -> tuple[np.ndar
 
     scikit-learn's stratified group split takes a Python step for each group, and its others refuse tiny classes.
     """
-    unit = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    unit = np.arange(len(y)) if groups is None else pd.factorize(groups)[0]
     size = np.bincount(unit)
     rarity = np.argsort(np.argsort(np.bincount(y), kind="stable"))
     stratum = np.full(len(size), len(rarity))

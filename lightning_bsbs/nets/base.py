@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.data.request import Outline
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.nets.stack import stack
 from lightning_bsbs.nets.wrappers import as_logits
+
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Task:
     counts: Tensor | None = None
     """The classes' counts in training, where `x` is given."""
     dtype: str = "float32"
+    normalised: bool = False
+    """Whether the rows are image files, loaded with `images.NORMALISATION`."""
+
+    @property
+    def rows(self) -> int:
+        return 0 if self.counts is None else int(self.counts.sum())
 
     def example(self) -> Tensor:
         """Made-up rows that are the same at training and at loading."""
@@ -38,7 +45,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a network trains, where the user does not say."""
+    """How a run trains. A network gives its own, and the user's options overrule that."""
 
     members: int = 1
     batch_size: int = 64
@@ -48,9 +55,17 @@ class Recipe:
     averaging: float = 0.0
     """The decay of a moving average of the weights, which then makes the predictions. 0 is off."""
     epochs: int = 100
-    patience: int = 10
+    patience: int | None = 10
     loss: str = "CrossEntropy"
     rule: str = "SpacedRepetition"
+    validate_every: int = 1
+    copies: int = 1
+    """How many set-ups, each of `members` networks, train side by side on the same rows and seeds."""
+    draws: Sequence[Any] = ()
+    """In an ensemble, the resamplers that members and rounds take in turn, each with a seed of its own."""
+    rounds: int = 1
+    """How many networks each member trains, one after the other, for `round_epochs` each."""
+    round_epochs: int | None = None
 
 
 class Network(ABC):
@@ -61,17 +76,15 @@ class Network(ABC):
     repeats_rows: ClassVar[bool] = False
     """Whether `forward(x, repeats)` gives the same rows to several members, more cheaply than copies would."""
     largest_side: ClassVar[int] = 224
+    folds: ClassVar[int] = 1
+    """How many folds the members of its recipe cross-fit."""
 
-    def settled(self, outline: Outline) -> "Network":
+    def settled(self, task: Task) -> "Network":
         """The same, with any setting that depends on the data filled in. This is what a checkpoint stores."""
         return self
 
-    def recipe(self, outline: Outline) -> Recipe:
+    def recipe(self, task: Task) -> Recipe:
         return Recipe()
-
-    def trimmed(self, task: Task) -> "Network":
-        """The same, without the parts that these training rows have no use for."""
-        return self
 
     @abstractmethod
     def build(self, task: Task) -> nn.Module:
@@ -87,12 +100,12 @@ class Network(ABC):
 
 
 class Given(Network):
-    """Members made from a user's module: copies of it, with their trainable layers started afresh."""
+    """A user's module: itself `in_place`, or else copies of it with their trainable layers started afresh."""
 
-    def __init__(self, net: nn.Module) -> None:
-        self.net = net
+    def __init__(self, net: nn.Module, in_place: bool = False) -> None:
+        self.net, self.in_place = net, in_place
 
-    def check(self, task: Task) -> None:
+    def settled(self, task: Task) -> "Given":
         """Run the module once, which also gives lazy layers their size."""
         assert task.x is not None
         like = next(self.net.parameters(), None)
@@ -106,6 +119,10 @@ class Given(Network):
         require(
             outputs == task.classes, "The network's number of outputs", outputs, f"{task.classes}, one for each class"
         )
+        return self
+
+    def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
+        return self.net if self.in_place else super().members(task, seeds)
 
     def build(self, task: Task) -> nn.Module:
         net = deepcopy(self.net)

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from lightning_bsbs.data.images import normalisation
-from lightning_bsbs.data.request import Outline
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.nets.base import Network, Recipe, Task, channels_last
+
+NORMALISATION = {
+    3: torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1),
+    1: torch.tensor([0.449, 0.226]).view(2, 1, 1, 1),
+}
+"""The mean and standard deviation with which image files of so many channels are loaded: ImageNet's."""
 
 
 @dataclass
@@ -22,8 +26,8 @@ class SmallCNN(Network):
 
     largest_side = 96
 
-    def recipe(self, outline: Outline) -> Recipe:
-        rows = int(outline.counts.sum())
+    def recipe(self, task: Task) -> Recipe:
+        rows = task.rows
         batch_size = 32 if rows < 5000 else 64
         epochs = max(20, min(100, ceil(1500 * batch_size / rows)))
         return Recipe(
@@ -76,17 +80,17 @@ class TorchVision(Network):
 
     @property
     def largest_side(self) -> int:  # type: ignore[override]
-        return self.side or Network.largest_side
+        return self.side or (self._weights.transforms().crop_size[0] if self.pretrained else Network.largest_side)
 
-    def settled(self, outline: Outline) -> "TorchVision":
+    def settled(self, task: Task) -> "TorchVision":
         if not self.pretrained:
             return self
         own = self._weights.transforms()
         # How the user's own tensors are scaled is not known.
-        figures = [list(own.mean), list(own.std)] if outline.kind == "images" else None
-        return replace(self, side=self.side or own.crop_size[0], mean_and_std=self.mean_and_std or figures)
+        figures = [list(own.mean), list(own.std)] if task.normalised else None
+        return replace(self, side=self.largest_side, mean_and_std=self.mean_and_std or figures)
 
-    def recipe(self, outline: Outline) -> Recipe:
+    def recipe(self, task: Task) -> Recipe:
         return Recipe(batch_size=_BATCH, lr=1e-4 if self.pretrained else 1e-3, epochs=50, patience=8)
 
     def build(self, task: Task) -> nn.Module:
@@ -103,8 +107,8 @@ class TorchVision(Network):
         side = getattr(net, "image_size", None) or (least if given < least else self.side)
         colours = _Renormalised(task.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
         fitted = _Fitted(net, side, colours)
-        if task.x is not None and task.counts is not None:
-            _follow_statistics(fitted, task.x[:16].float(), steps=float(task.counts.sum()) / _BATCH)
+        if task.x is not None:
+            _follow_statistics(fitted, task.x[:16].float(), steps=task.rows / _BATCH)
         return fitted
 
     @property
@@ -161,7 +165,7 @@ class _Renormalised(nn.Module):
 
     def __init__(self, channels: int, mean_and_std: list[list[float]]) -> None:
         super().__init__()
-        (loaded_mean, loaded_std), (mean, std) = normalisation(channels), torch.tensor(mean_and_std).view(2, 3, 1, 1)
+        (loaded_mean, loaded_std), (mean, std) = NORMALISATION[channels], torch.tensor(mean_and_std).view(2, 3, 1, 1)
         self.register_buffer("scale", loaded_std / std, persistent=False)
         self.register_buffer("offset", (loaded_mean - mean) / std, persistent=False)
 

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.data.request import FOLDS, Outline
 from lightning_bsbs.errors import require
-from lightning_bsbs.nets.base import Network, Recipe, Task
+from lightning_bsbs.nets.base import FOLDS, Network, Recipe, Task
 from lightning_bsbs.nets.features import ONE_HOT_LEVELS, TableFeatures, find_spikes
 
 Effort = Literal["fast", "normal", "best"]
@@ -45,15 +44,16 @@ class TableNet(Network):
     dropout: float | None = None
 
     reads_codes = repeats_rows = True
+    folds = FOLDS
 
     def __post_init__(self) -> None:
         require(self.effort in EFFORTS, "effort", self.effort, "fast, normal or best")
 
-    def settled(self, outline: Outline) -> "TableNet":
-        counts = outline.counts[outline.counts > 0]
-        rows, numbers = int(counts.sum()), outline.all_levels.count(0)
+    def settled(self, task: Task) -> "TableNet":
+        assert task.x is not None and task.counts is not None
+        counts, rows, numbers = task.counts[task.counts > 0], task.rows, _levels(task).count(0)
         large, scarce = rows >= 20_000, counts.min() < 500
-        chosen = {
+        chosen: dict[str, Any] = {
             "hidden": [96, 32] if scarce and not large else [64, 64],
             "bins": max(
                 4 if numbers <= 256 else 2, min(32 if large else 16, (256 if large else 768) // max(numbers, 1))
@@ -61,19 +61,21 @@ class TableNet(Network):
             "spikes": min(256, rows // 100, int(rows - counts.max()) // 8),
             "dropout": 0.3 if scarce else 0.1,
         }
-        return replace(self, **{name: value for name, value in chosen.items() if getattr(self, name) is None})  # type: ignore[arg-type]
+        chosen |= {name: value for name, value in vars(self).items() if value is not None}
+        chosen["spikes"] = min(chosen["spikes"], len(find_spikes(task.x.flatten(1).float(), _levels(task))))
+        return replace(self, **chosen)
 
-    def recipe(self, outline: Outline) -> Recipe:
+    def recipe(self, task: Task) -> Recipe:
         """The epochs that the rows call for. What time is left goes to more members."""
         assert self.hidden and self.bins is not None and self.spikes is not None
         most, length, work = EFFORTS[self.effort]
-        rows, levels = int(outline.counts.sum()), outline.all_levels
+        rows, levels = task.rows, _levels(task)
         codes = sum(max(count - 1, 0) if count <= ONE_HOT_LEVELS else EMBEDDING_WIDTH for count in levels)
         # The later layers and the activations cost about as much as 200 more features.
         epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
         affordable = work * WORK * max(1, rows / 100_000) / epoch
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
-        if rows > MANY_ROWS or rows * len(outline.counts) > MANY_LOGITS:
+        if rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
             most = max(1, most // 4)
         return Recipe(
             members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
@@ -86,10 +88,6 @@ class TableNet(Network):
             patience=max(3, epochs // 5),
             rule="Shuffle",
         )
-
-    def trimmed(self, task: Task) -> "TableNet":
-        assert task.x is not None and self.spikes is not None
-        return replace(self, spikes=min(self.spikes, len(find_spikes(task.x.flatten(1).float(), _levels(task)))))
 
     def build(self, task: Task) -> nn.Module:
         return self.members(task, [torch.initial_seed()])

@@ -54,3 +54,14 @@ class Boosted(nn.Module):
         log_probs = torch.stack([as_logits(net(*inputs)).log_softmax(1) for net in self.finished[:done]])
         votes = self.votes[:done].repeat_interleave(log_probs.shape[1] // self.votes.shape[1], dim=1)
         return (log_probs + votes.log()[..., None]).logsumexp(0)
+
+
+def wrapped(net: nn.Module, members: int, rounds: int, averaging: float) -> nn.Module:
+    """The members, averaged over the steps and boosted over the rounds where the recipe says so."""
+    net = Averaged(net, averaging) if averaging else net
+    return Boosted(net, rounds, members) if rounds > 1 else net
+
+
+def learner_of(net: nn.Module) -> nn.Module:
+    """The part that is being trained."""
+    return net.learner if isinstance(net, Boosted) else net

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightning_bsbs.metrics import Outcome, confusion, ranked_classes
+from lightning_bsbs.model.metrics import Outcome, confusion, ranked_classes
 from lightning_bsbs.report.curves import calibration, precision_recall, roc
 
 MOST_CURVES, MOST_CELLS = 10, 30

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_bsbs.data.training_set import TrainingSet
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 MOST_LISTED = 1000
 
@@ -15,12 +15,13 @@ MOST_LISTED = 1000
 class HardRows(Callback):
     """Keeps each real row's mean training loss, over the epochs and the members that trained on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: ImbalancedDataModule) -> None:
+        self.data = data
         self.sums, self.visits = np.zeros(0, np.float32), np.zeros(0, np.float32)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        schedule, rows = data.sampler.schedule, len(data.prepared.real.y)
+        schedule, rows = self.data.sampler.schedule, len(self.data.prepared.train.y)
+        assert schedule is not None
         if len(self.sums) != rows:
             self.sums, self.visits = np.zeros((2, rows), np.float32)
         known = (schedule.rows < rows) & ~np.isnan(schedule.last)
@@ -33,16 +34,16 @@ class HardRows(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sums, self.visits = (state_dict[name].cpu().numpy().copy() for name in ("sums", "visits"))
 
-    def table(self, prepared: TrainingSet) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:
         """The most suspect rows first, with where the user finds them."""
-        rows = np.flatnonzero(self.visits)
-        losses, y = self.sums[rows] / self.visits[rows], prepared.real.y[rows]
+        rows, prepared = np.flatnonzero(self.visits), self.data.prepared
+        losses, y = self.sums[rows] / self.visits[rows], prepared.train.y[rows]
         top = most_suspect(losses, y)[:MOST_LISTED]
-        samples, chosen = prepared.real.samples, rows[top]
+        samples, chosen = prepared.train.samples, rows[top]
         columns = {samples.origin.name: samples.origin.iloc[chosen].array}
         if samples.ids is not None:
             columns["id"] = samples.ids.iloc[chosen].array
-        labels = pd.Series(prepared.names).take(y[top]).array
+        labels = pd.Series(prepared.schema.labels.names).take(y[top]).array
         return pd.DataFrame(columns | {"label": labels, "mean_loss": losses[top]})
 
 

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from lightning_bsbs.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
+from lightning_bsbs.model.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
 
 FEWEST_RESAMPLES, RESAMPLES = 40, 200
 MOST_RANKED = 20_000_000

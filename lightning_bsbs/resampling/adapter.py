@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightning_bsbs.cache import remember
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.resampling import planning
 from lightning_bsbs.resampling.rows import Resampled, Space, require_finite, width
 from lightning_bsbs.resampling.specs import Step, parse
+from lightning_bsbs.support.cache import remember
 
 if TYPE_CHECKING:
     from lightning_bsbs.resampling.job import Job

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.processes import interleave, once, world
 from lightning_bsbs.selection.rule import Plan, Rule
 from lightning_bsbs.selection.sampler import BSBSSampler, key, seeded
 from lightning_bsbs.selection.schedule import Schedule, Share
+from lightning_bsbs.support.processes import interleave, once, world
 
 
 class BucketSampler(BSBSSampler):

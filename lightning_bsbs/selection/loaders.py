@@ -5,7 +5,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.buckets import BucketSampler
 from lightning_bsbs.selection.sampler import BSBSSampler, require_map_style
-from lightning_bsbs.torch_internals import with_samplers
+from lightning_bsbs.support.torch_internals import with_samplers
 
 NO_SAMPLER = (
     "BSBSCallback needs one training loader that draws from a BSBSSampler. Use an ImbalancedDataModule, or\n"

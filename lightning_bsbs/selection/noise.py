@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.targets import first_floats
+from lightning_bsbs.support.batches import first_floats
 
 BANK = 2**18
 CLEAN_SHARE = 0.2

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler, IterableDataset
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.processes import agreed_seed, world
 from lightning_bsbs.selection.rule import Rule, Shuffle
 from lightning_bsbs.selection.schedule import Member, MemberProbe, Schedule
-from lightning_bsbs.targets import listed_labels
+from lightning_bsbs.support.batches import listed_labels
+from lightning_bsbs.support.processes import agreed_seed, world
 
 
 class Draw(NamedTuple):
@@ -63,7 +63,7 @@ class BSBSSampler(DistributedSampler):
             self.classes, self.labels = classes.tolist(), codes.astype(np.min_scalar_type(len(classes)))
 
     def all_members(self) -> Sequence[Member]:
-        seed = agreed_seed() if self.given_seed is None else self.given_seed
+        seed = agreed_seed() if self.given_seed is None else int(self.given_seed)
         return [Member(np.arange(self.length, dtype=np.int32), seed)]
 
     def new_schedule(self, rules: Sequence[Rule], **run: Any) -> Schedule:

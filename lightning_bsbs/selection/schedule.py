@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.processes import interleave, world
 from lightning_bsbs.selection.rule import History, Plan, Rule
+from lightning_bsbs.support.processes import interleave, world
 
 MemberProbe = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 

@@ -42,9 +42,15 @@ class Labels:
         names = _typed([spelled[key] for key in keys])
         if positive is None:
             return cls(names, min(reversed(range(len(keys))), key=lambda index: sizes[keys[index]]))
-        if (index := positions_of(keys).get(spelling([positive])[0])) is None:
-            raise UsageError(f"--data.positive: there is no class {positive!r}. {suggest(positive, names)}")
-        return cls(names, index)
+        return cls(names, cls(names, 0).index(positive, "--data.positive"))
+
+    def index(self, label: object, option: str) -> int:
+        """The class that the user has named with `option`, in any of its spellings."""
+        known, key = positions_of(spelling(self.names)), spelling([label])[0]
+        key = key if key in known else {"true": "yes", "false": "no"}.get(key, key)  # YAML makes booleans of those
+        if key not in known:
+            raise UsageError(f"{option}: there is no class {label!r}. {suggest(label, self.names)}")
+        return known[key]
 
     def encode(self, values: pd.Series) -> np.ndarray:
         """Each row's class index, or -1 for a row without a label."""

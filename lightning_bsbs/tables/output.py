@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from lightning_bsbs.atomic import replacing
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.support.atomic import replacing
 
 BATCH_CELLS = 500_000
 

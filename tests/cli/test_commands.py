@@ -238,7 +238,6 @@ def test_the_adult_preset_reaches_the_papers_roc_auc(real_data, tmp_path):
         ("predict --ckpt_path CKPT --data.path data.csv --output ./data.csv --overwrite true", "overwrite an input"),
         ("predict --ckpt_path CKPT --data.path data.csv --output one.csv", "exists already"),
         ("predict --ckpt_path CKPT --data.path data.csv --mix 1.5", "--mix"),
-        ("predict --ckpt_path CKPT --data.path data.csv --model.aim recall:0.9", "tuned for f1_macro"),
         ("test --ckpt_path CKPT --config CONFIG", "trained on"),
         ("fit --config CONFIG --ckpt_path CKPT --model.aim recall:0.9", "another aim"),
         ("predict --ckpt_path CKPT --data.path data.csv --output out.xlsx", "a CSV file"),

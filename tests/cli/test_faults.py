@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_bsbs import ImbalancedClassifier, UsageError
-from lightning_bsbs.cli.run_folder import RunLogger
+from lightning_bsbs.cli.run_folder import run_folder
 from tests.kit import bsbs, finish, fit, latest_run, same_weights, start, table
 
 ARGS = "--data.path", "data.csv", "--data.target", "churn", "--model.net", "MLP", "--trainer.max_epochs", "4"
@@ -93,8 +93,12 @@ def test_a_folder_that_cannot_be_written_is_named(whole, monkeypatch, capsys):
 
 
 def test_runs_that_start_at_once_get_a_folder_each():
+    def claim(_):
+        with run_folder(".", "") as folder:
+            return folder.name
+
     with ThreadPoolExecutor(8) as pool:
-        assert sorted(pool.map(lambda _: RunLogger(".").version, range(40))) == list(range(40))
+        assert set(pool.map(claim, range(40))) == {f"version_{number}" for number in range(40)}
 
 
 class Trap:
@@ -109,14 +113,14 @@ class Trap:
         (lambda good: Path("bad.ckpt").write_text("a,b\n1,2\n"), "not a checkpoint"),
         (lambda good: Path("bad.ckpt").write_bytes(pickle.dumps(Trap(), 2)), "not a checkpoint"),
         (lambda good: torch.save(good | {"trap": Trap()}, "bad.ckpt"), "not a checkpoint"),
-        (lambda good: torch.save({"state_dict": good["state_dict"]}, "bad.ckpt"), "not a checkpoint of an Imb"),
+        (lambda good: torch.save({"state_dict": {"weight": torch.ones(1)}}, "bad.ckpt"), "not a checkpoint of an Imb"),
         (
             lambda good: good.update(hyper_parameters={"net": {"class_path": "tests.cli.test_faults.Trap"}}),
             "not a checkpoint",
         ),
-        (lambda good: good["lightning_bsbs"].update(format=99), "Upgrade"),
+        (lambda good: good["state_dict"]["_extra_state"].update(format=99), "Upgrade"),
         (
-            lambda good: good["lightning_bsbs"]["design"].update(
+            lambda good: good["state_dict"]["_extra_state"]["architecture"].update(
                 network={"class_path": "os.mkdir", "init_args": {"path": "sprung"}}
             ),
             "not a built-in network",

@@ -35,7 +35,7 @@ def publish(folder, content):
 
 def test_a_file_is_downloaded_once_and_again_if_the_copy_is_damaged(served):
     publish(served, CONTENT)
-    assert builtin.load("ozone")[0]["train"].x.tolist() == [[0.5, 2], [1.5, 4]]
+    assert builtin.load("ozone")["train"].x.tolist() == [[0.5, 2], [1.5, 4]]
     builtin.fetch("ozone/onehr.data").write_bytes(CONTENT[:9])
     assert builtin.fetch("ozone/onehr.data").read_bytes() == CONTENT
     (served / "ozone.zip").unlink()
@@ -63,8 +63,8 @@ def test_a_missing_or_altered_download_is_refused_and_not_kept(served):
 def test_the_papers_data_is_prepared_as_it_says(real_data, name, shape, rarest, tested):
     data = ImbalancedDataModule(dataset=name, val_size=0)
     data.setup("fit")
-    x, test = data.prepared.rows.x, data.prepared.test
-    assert (x.shape, data.prepared.real_counts.min(), len(test.y) if test else 0) == (shape, rarest, tested)
+    x, test = data.prepared.train.rows.x, data.prepared.test
+    assert (x.shape, data.prepared.task().counts.min(), len(test.y) if test else 0) == (shape, rarest, tested)
     if tested:
         assert (x.min(), x.max()) == (0, 1)
     else:

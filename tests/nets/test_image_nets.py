@@ -1,14 +1,12 @@
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torchvision import models
 
-from lightning_bsbs.data.images import normalisation
-from lightning_bsbs.data.request import Outline
 from lightning_bsbs.nets import SmallCNN, Task, TorchVision
+from lightning_bsbs.nets.images import NORMALISATION
 
-FILES = Outline("images", np.array([40, 10]), ())
+FILES = Task([3, 32, 32], 2, normalised=True)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "squeezenet1_1", "googlenet", "mobilenet_v3_small"])
@@ -43,7 +41,7 @@ def received(network, x):
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("name", ["efficientnet_v2_l", "inception_v3"])
 def test_pretrained_weights_get_what_their_own_transforms_give(name, channels):
-    image, (mean, std) = torch.full((1, channels, 40, 40), 0.8), normalisation(channels)
+    image, (mean, std) = torch.full((1, channels, 40, 40), 0.8), NORMALISATION[channels]
     wanted = models.get_model_weights(name).DEFAULT.transforms()(image.expand(-1, 3, -1, -1))
     network = TorchVision(name, pretrained=True).settled(FILES)
     torch.testing.assert_close(received(network, (image - mean) / std), wanted)

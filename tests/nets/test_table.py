@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_bsbs import BSBSClassifier, ImbalancedClassifier
-from lightning_bsbs.data.request import Outline
+from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.nets import TableNet, Task
+from tests.kit import skewed, trainer
 
 LEVELS = [0, 0, 4, 500]
 
@@ -19,8 +19,8 @@ def rows(count):
 
 
 def members(seeds):
-    network = TableNet().settled(Outline("table", np.array([900, 100]), (4,), LEVELS))
-    net = network.members(Task([4], 2, LEVELS, rows(1000), torch.tensor([900.0, 100])), seeds).eval()
+    task = Task([4], 2, LEVELS, rows(1000), torch.tensor([900, 100]))
+    net = TableNet().settled(task).members(task, seeds).eval()
     for table, seed in zip(net.embeddings[0].data, seeds, strict=True):
         table.normal_(generator=torch.Generator().manual_seed(seed))
     return net
@@ -57,8 +57,8 @@ def test_it_finds_a_single_telling_value_among_others():
 
 @pytest.mark.parametrize("count", [50, 5_000, 5_000_000])
 def test_more_effort_is_never_less_work(count):
-    outline = Outline("table", np.array([count, count // 10]), (30,))
-    recipes = [TableNet(effort).settled(outline).recipe(outline) for effort in ("fast", "normal", "best")]
+    task = Task([30], 2, None, torch.zeros(9, 30), torch.tensor([count, count // 10]))
+    recipes = [TableNet(effort).settled(task).recipe(task) for effort in ("fast", "normal", "best")]
     work = [recipe.members * recipe.epochs for recipe in recipes]
     assert work == sorted(work) and work[0] < work[2] and all(recipe.members % 5 == 0 for recipe in recipes)
 
@@ -66,9 +66,10 @@ def test_more_effort_is_never_less_work(count):
 def test_only_the_spikes_that_the_rows_have_are_built():
     x = rows(1000)
     x[:50, 0] = 999
-    network = TableNet().settled(Outline("table", np.array([900, 100]), (4,), LEVELS))
-    assert (network.spikes, network.trimmed(Task([4], 2, LEVELS, x)).spikes) == (10, 1)
+    assert TableNet().settled(Task([4], 2, LEVELS, x, torch.tensor([900, 100]))).spikes == 1
 
 
 def test_the_effort_applies_to_a_named_table_network():
-    assert ImbalancedClassifier(TableNet("fast"), effort="best").network.effort == "best"
+    model = ImbalancedClassifier(TableNet("best"), effort="fast")
+    trainer(max_steps=1).fit(model, ImbalancedDataModule.from_arrays(*skewed()))
+    assert model.predictor.members == 5

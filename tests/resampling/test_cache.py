@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lightning_bsbs import cache
 from lightning_bsbs.resampling import resample
 from lightning_bsbs.resampling.job import Job
+from lightning_bsbs.support import cache
 from tests.resampling.test_contract import table
 
 

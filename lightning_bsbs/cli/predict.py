@@ -1,0 +1,76 @@
+"""`bsbs predict` without Lightning, whose import would take longer than a small file's predictions."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_bsbs import tables
+from lightning_bsbs.cli.parser import Parser, typed
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.sources import to_predict
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.options import READING, DataOptions
+from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.model.predictor import Predictor, load
+
+DATA = [f"data.{name}" for name in ("path", "dataset", "id", "image", "transform", "num_workers", *READING)]
+"""The data's options that count here."""
+
+
+def suffices(args: list[str]) -> bool:
+    """Whether the options need no Trainer and no config."""
+    known = typed(args, "ckpt_path", "output", "overwrite", "mix", "model.aim", "model.costs", *DATA)
+    return "--ckpt_path" in args and all(arg in known for arg in args if arg.startswith("--") or arg == "-c")
+
+
+def main(args: list[str]) -> int:
+    parser = Parser(prog="bsbs predict")
+    add_output(parser)
+    parser.add_mix()
+    parser.add_argument("--ckpt_path", type=str)
+    parser.add_argument("--model.aim", type=str | None)
+    parser.add_argument("--model.costs", type=list[list[float]] | dict[Any, Any] | None)
+    parser.add_class_arguments(DataOptions, "data", skip={"mix"})
+    config = parser.read(args)
+    check_output(config)
+    options = DataOptions(**config.data, mix=config.mix)
+    predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
+    part = predictor.read(to_predict(options), options)
+    for note in part.notes:
+        print(note)
+    if part.rows.slow and torch.cuda.is_available():  # a table is done before a GPU has started
+        predictor.net.cuda()
+    write(predictor, part, predictor.assess(part, options.num_workers or 0), config.output)
+    return 0
+
+
+def add_output(parser: Parser) -> None:
+    parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV file to write.")
+    parser.add_argument("--overwrite", type=bool, default=False, help="predict: replace an existing --output.")
+
+
+def check_output(config: Any) -> None:
+    output = Path(config.output)
+    other = (".xlsx", ".xls", ".ods", ".parquet", ".pq", ".json", ".tsv", ".zip")
+    require(output.suffix.lower() not in other, "--output", config.output, "the name of a CSV file")
+    inputs = [
+        config.ckpt_path,
+        config.data.path,
+        config.data.val_path,
+        config.data.test_path,
+        *(config.get("config") or ()),
+    ]
+    if not output.exists():
+        return
+    if any(Path(str(path)).exists() and output.samefile(str(path)) for path in inputs if path is not None):
+        raise UsageError(f"--output {output} would overwrite an input. Name another file.")
+    if not config.overwrite:
+        raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
+
+
+def write(predictor: Predictor, part: Part, outcome: Outcome, output: str) -> None:
+    tables.write_csv(predictor.frame(part, outcome), output)
+    print(f"Wrote {len(outcome.y):,} predictions to {output}")
+    if outcome.shortfall:
+        print(outcome.shortfall)

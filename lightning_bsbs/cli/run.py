@@ -1,0 +1,150 @@
+"""`fit`, `validate`, `test` and `predict`, on a Lightning Trainer."""
+
+import os
+import warnings
+from argparse import SUPPRESS
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from lightning_bsbs import specs
+from lightning_bsbs.cli.parser import Parser, typed
+from lightning_bsbs.cli.predict import add_output, check_output
+from lightning_bsbs.cli.results import FitResults, Predictions, Results
+from lightning_bsbs.cli.run_folder import Checkpoints, requeued, run_folder
+from lightning_bsbs.errors import UsageError
+from lightning_bsbs.inputs.image_files import split_folders
+from lightning_bsbs.model.checkpoint import read_checkpoint
+from lightning_bsbs.report.hard_rows import HardRows
+from lightning_bsbs.training.callback import BSBSCallback
+from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fit import BestEpoch, fit, make_trainer
+from lightning_bsbs.training.module import ImbalancedClassifier
+
+TRAINING = (
+    *("bsbs", "patience", "optimizer", "lr_scheduler", "trainer.max_epochs", "trainer.max_steps"),
+    *(f"model.{name}" for name in ("members", "loss", "ensemble", "effort", "lr", "weight_decay", "calibrate")),
+    *(f"data.{name}" for name in ("resampler", "interpolate", "augment", "image_size", "drop", "categorical")),
+    *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
+)
+IGNORED = {
+    "fit": ("output", "overwrite"),
+    "validate": ("output", "overwrite", *TRAINING),
+    "test": ("output", "overwrite", *TRAINING),
+    "predict": ("data.group", "data.weight", *TRAINING),
+}
+"""What a command refuses where it is typed. In a config, which serves all commands, it is passed over."""
+
+
+def main(command: str, args: list[str]) -> int:
+    parser = _parser(command)
+    config = _parse(parser, command, args)
+    if config.seed_everything is not False:
+        config.seed_everything = seed_everything(
+            None if config.seed_everything is True else config.seed_everything, True
+        )
+    text, made = parser.dump(config, skip_none=False), parser.instantiate_classes(config)
+    data = ImbalancedDataModule(**made.data, mix=made.mix)
+    model = ImbalancedClassifier(**made.model, optimizer=made.optimizer, lr_scheduler=made.lr_scheduler)
+    options = vars(made.trainer).copy()
+    warnings.filterwarnings("ignore", "The aim .* is out of reach")  # the results say so
+    try:
+        if command == "predict":
+            options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
+            options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output)]
+            make_trainer(**options).predict(model, data, return_predictions=False, ckpt_path=config.ckpt_path)
+            return 0
+        root = options["default_root_dir"] or Path.cwd()
+        resumed = requeued(root, text) if command == "fit" else None
+        with run_folder(root, text) as folder:
+            options |= {"default_root_dir": folder, "logger": _loggers(folder, options["logger"])}
+            options["callbacks"] = specs.as_list(options["callbacks"])
+            if command == "fit":
+                _fit(model, data, made, folder, resumed or config.ckpt_path, options)
+            else:
+                options["callbacks"].append(Results(folder))
+                trainer = make_trainer(**options | {"enable_checkpointing": False})
+                score = trainer.test if command == "test" else trainer.validate
+                score(model, datamodule=data, ckpt_path=config.ckpt_path, verbose=False)
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from error
+    return 0
+
+
+def _fit(
+    model: ImbalancedClassifier,
+    data: ImbalancedDataModule,
+    made: Any,
+    folder: Path,
+    resume: Any,
+    options: dict[str, Any],
+) -> None:
+    given = options.pop("callbacks")
+    selection = next((callback for callback in given if isinstance(callback, BSBSCallback)), made.bsbs)
+    saves = options["enable_checkpointing"] is not False and not options["fast_dev_run"]
+    best, hard_rows = Checkpoints(folder, made.patience) if saves else BestEpoch(made.patience), HardRows(data)
+    callbacks = [*(callback for callback in given if callback is not selection), hard_rows]
+    callbacks += [] if options["fast_dev_run"] else [FitResults(folder, data, best, hard_rows)]
+    fit(model, data, selection, best, callbacks, resume, **options)
+
+
+def _parser(command: str) -> Parser:
+    parser = Parser(prog=f"bsbs {command}")
+    parser.add_config()
+    parser.add_argument(
+        "--ckpt_path", type=str | None, help="The checkpoint of a trained model, or of a run to resume."
+    )
+    parser.add_argument("--seed_everything", type=bool | int, default=0, help="A seed, or true for a random one.")
+    parser.add_argument(
+        "--patience", type=int | None, help="fit: stop after so many validations without a better score."
+    )
+    parser.add_argument("--optimizer", type=Callable[[Iterable], Optimizer] | None, help="fit: in place of AdamW.")
+    parser.add_argument("--lr_scheduler", type=Callable[[Optimizer], LRScheduler] | None, help="fit: one of torch's.")
+    parser.add_mix()
+    add_output(parser)
+    parser.add_class_arguments(ImbalancedDataModule, "data", skip={"mix"}, instantiate=False)
+    parser.add_class_arguments(ImbalancedClassifier, "model", skip={"optimizer", "lr_scheduler"}, instantiate=False)
+    parser.add_class_arguments(BSBSCallback, "bsbs")
+    parser.add_class_arguments(Trainer, "trainer", instantiate=False, fail_untyped=False, sub_configs=True)
+    parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
+    parser.set_defaults({"trainer.log_every_n_steps": 1})
+    for stored in ("--weights_only", "--verbose"):  # configs of format 1 have these
+        parser.add_argument(stored, type=bool | None, help=SUPPRESS)
+    return parser
+
+
+def _parse(parser: Parser, command: str, args: list[str]) -> Any:
+    if ignored := typed(args, *IGNORED[command]):
+        raise UsageError(f"{ignored[0]} has no effect on `{command}`. Leave it out.")
+    # A run's config.yaml has a ckpt_path of its own, which must not undo one that was typed before it.
+    config = parser.read([*args, *(part for pair in pairwise(args) if pair[0] == "--ckpt_path" for part in pair)])
+    del config["weights_only"], config["verbose"]
+    if "--bsbs.k" in args and config.bsbs.k == 0 and not typed(args, "bsbs.noise"):
+        config.bsbs.noise = None  # off is off, also for the noise of a preset
+    if "--data.path" in args and command != "fit":  # these are the rows to score, whatever else a config names
+        for name in ("val_path", "test_path", "dataset"):
+            config.data[name] = config.data[name] if f"--data.{name}" in args else None
+        path = Path(str(config.data.path)).expanduser()
+        if (own := {"test": "test_path", "validate": "val_path"}.get(command)) and not split_folders(path):
+            config.data[own] = config.data[own] or config.data.path
+    if config.ckpt_path is not None:
+        config.ckpt_path = str(Path(config.ckpt_path).expanduser())
+        read_checkpoint(config.ckpt_path)  # Lightning would not say what is wrong with it, and might run its code
+    elif command != "fit":
+        raise UsageError(f"`{command}` needs a trained model. Name one with --ckpt_path RUN/checkpoints/best.ckpt.")
+    if command == "predict":
+        check_output(config)
+    return config
+
+
+def _loggers(folder: Path, given: Any) -> Any:
+    """TensorBoard's events go into the run folder, beside any loggers of the user's."""
+    own = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+    return given is not False and [own, *specs.as_list(None if given is True else given)]

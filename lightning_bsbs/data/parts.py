@@ -1,0 +1,130 @@
+"""Rows to score or predict, and the loader that fetches batches of any rows."""
+
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
+from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.selection.sampler import Draw, MemberSampler
+from lightning_bsbs.support.batches import first_floats
+from lightning_bsbs.support.processes import world
+
+FORKS = sys.platform == "linux"
+"""Whether loader workers are forked. From Python 3.14 on, that has to be asked for."""
+SCORED_ROWS = 8192
+"""Table rows, over all members, in one batch that is only scored."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a source's rows, with what is known of them."""
+
+    rows: Rows
+    samples: Samples
+    """Without their inputs."""
+    y: np.ndarray
+    layout: np.ndarray
+    """Which of the rows belong to the part: `[folds, rows]`, filled up with -1."""
+    tunes: bool = False
+    """Whether the calibration and the decision rule are fitted on these rows."""
+    seen: bool = False
+    """Whether the model was trained on them."""
+    mix: np.ndarray | None = None
+    """The class mix that they stand for, where it is not their own."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def order(self) -> np.ndarray:
+        """The part's rows, in the order in which they are scored."""
+        return self.layout[self.layout >= 0]
+
+    def only(self, rows: np.ndarray, **changes: Any) -> "Part":
+        return replace(self, layout=np.atleast_2d(rows), **changes)
+
+    def truth(self) -> Truth:
+        weights = np.ones(len(self.y)) if self.samples.weights is None else self.samples.weights
+        truth = Truth(self.y, weights, self.samples.groups).take(self.order)
+        return truth if self.mix is None else truth.at_mix(self.mix)
+
+    def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> "Loader":
+        """For one of our own models, of so many `members`, a table's rows come in batches as large as is quick."""
+        if members and isinstance(self.rows, TensorRows) and self.rows.x.ndim == 2:
+            batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // self.rows.x.shape[1]) // members)
+        return Loader(self.rows, Sweep(self, batch_size, shard), num_workers)
+
+    def fingerprint(self, first: int | None = None) -> int:
+        """Tells one data set from another, by all its rows or by the `first` so many."""
+        content = self.rows.hashes[:first] if len(self.rows.hashes) else self._some_rows()
+        return zlib.crc32(content.tobytes(), zlib.crc32(self.y[:first].tobytes()))
+
+    def _some_rows(self) -> np.ndarray:
+        draw = Draw(np.linspace(0, len(self.y) - 1, 8).astype(int))
+        one, again = (first_floats(self.rows[draw]) for _ in range(2))
+        if one is None or again is None or not one.equal(again):  # it may augment with its own generator
+            return np.zeros(1)
+        return one.detach().cpu().float().numpy()
+
+
+class Sweep:
+    """Batches over a part in order. Each process takes every n-th row, with no padding."""
+
+    def __init__(self, part: Part, batch_size: int, shard: bool) -> None:
+        (rank, size), layout = world() if shard else (0, 1), part.layout
+        # Lightning refuses an empty shard, so that one repeats a row, which `interleave` cuts off again.
+        self.layout = (layout[:, rank::size] if rank < layout.shape[1] else layout[:, :1]).clip(0)
+        self.part, self.batch_size = part, batch_size
+
+    def __len__(self) -> int:
+        return ceil(self.layout.shape[1] / self.batch_size)
+
+    def draws(self) -> Iterator[Draw]:
+        for low in range(0, self.layout.shape[1], self.batch_size):
+            yield Draw(self.layout[:, low : low + self.batch_size].ravel())
+
+
+class Loader:
+    """Fetches a sampler's batches. It is no `DataLoader`, whose overhead is a tenth of a small network's step."""
+
+    batch_sampler, prefetch_factor = None, 2
+
+    def __init__(self, rows: Rows, sampler: Sweep | MemberSampler, num_workers: int = 0) -> None:
+        self.dataset, self.sampler, self.batch_size = rows, sampler, sampler.batch_size
+        self.num_workers = num_workers if isinstance(rows, LazyRows) else 0
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.num_workers:
+            yield from DataLoader(
+                self.dataset,  # type: ignore[arg-type]
+                batch_size=None,
+                sampler=self.sampler.draws(),
+                collate_fn=_as_it_is,
+                num_workers=self.num_workers,
+                prefetch_factor=self.prefetch_factor,
+                pin_memory=torch.cuda.is_initialized(),
+                multiprocessing_context="fork" if FORKS else None,
+            )
+        else:
+            yield from map(self.dataset.__getitem__, self.sampler.draws())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tells Lightning that this loader resumes in mid-epoch. The place itself is `BSBSCallback`'s to keep."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch

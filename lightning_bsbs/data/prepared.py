@@ -1,0 +1,202 @@
+"""The rows of a fit, split and encoded."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_bsbs import tables
+from lightning_bsbs.data import splits
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.schema import ENCODERS, Schema, in_use, part_of
+from lightning_bsbs.data.sources import mark_copies, read_labels
+from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
+from lightning_bsbs.errors import UsageError, listed, require
+from lightning_bsbs.inputs.images import ImageRows
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.rows import TensorRows
+from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.nets import MLP, Network, Task
+from lightning_bsbs.selection.sampler import Draw
+from lightning_bsbs.support.batches import inputs_and_label
+
+
+@dataclass(frozen=True)
+class Prepared:
+    schema: Schema
+    train: Part
+    """The rows that any member trains on."""
+    val: Part | None
+    test: Part | None
+    notes: list[str]
+    """What the user should know of all that."""
+
+    @cached_property
+    def training(self) -> list[np.ndarray]:
+        """The training rows of each fold's members."""
+        split = self.schema.split
+        return [np.flatnonzero((split >= splits.TRAIN) & (split != fold)) for fold in range(splits.folds_in(split))]
+
+    def task(self) -> Task:
+        """What a network is built for."""
+        x, classes, rows = self.sample(), len(self.schema.labels.names), self.train.rows
+        levels = None if isinstance(rows, TensorRows) and rows.levels else self.schema.encoder.levels
+        counts = torch.from_numpy(np.bincount(self.train.truth().y, minlength=classes))
+        return Task(
+            list(x.shape[1:]),
+            classes,
+            levels,
+            x,
+            counts,
+            str(x.dtype).removeprefix("torch."),
+            isinstance(rows, ImageRows),
+        )
+
+    def sample(self) -> Tensor:
+        """The inputs of some training rows: enough for statistics of a table, and a few of anything larger."""
+        rows, order = self.train.rows, self.train.order
+        one = inputs_and_label(rows[Draw(order[:1])])[0]
+        most = 50_000 if isinstance(rows, TensorRows) else 5000 if one.ndim < 4 else 16
+        some = np.random.default_rng(0).permutation(order)[: max(2, min(2**23 // one.numel(), most))]
+        return inputs_and_label(rows[Draw(some)])[0]
+
+
+def prepare(
+    samples: Samples,
+    sources: dict[str, Any],
+    options: DataOptions,
+    seed: int,
+    network: Network | None = None,
+    folds: int = 1,
+    earlier: Schema | None = None,
+) -> Prepared:
+    """Split and encode the training samples, and read any other sources.
+
+    Args:
+        network: The one that will train, or None under a user's own module.
+        folds: How many folds its members can cross-fit. 0 where nothing validates.
+        earlier: That of a model that trains on. Its encoder stays, and so does its split, given the same data.
+    """
+    options.refuse([f"{part}_size" for part in ("val", "test") if part in sources], "when such rows are given")
+    folds = 0 if "val" in sources or options.val_size == 0 else folds or int(bool(options.val_size))
+    holds_out = bool(folds or options.test_size or "val" in sources)
+    needed = bool(network or folds or options.test_size or options.resampler)
+    labels, y = read_labels(samples, sources.get("val"), options, needed)
+    settled = not labels.names or samples.preset is not None
+    copies = np.zeros(len(y), bool) if settled else mark_copies(samples, y, options)
+    # With nothing held out, nothing can leak, and the rows train as they are.
+    split, notes = splits.split_of(samples, y, in_use(samples, y) & ~(copies & holds_out), options, folds, seed)
+    settings = repr((options.val_size, options.test_size, options.gap, options.drop, options.categorical))
+    if earlier and len(earlier.split) == len(y) and seed == earlier.seed and earlier.settings in (None, settings):
+        split = earlier.split
+
+    trains = splits.trained_on(split)
+    own = samples if len(trains) == len(y) else samples.take(trains)
+    encoder = earlier.encoder if earlier else ENCODERS[samples.kind].fit(own, options, network or MLP())
+    whole, used = part_of(samples, y, encoder, options), split >= splits.TRAIN
+    marks, real = encoder.marks(whole.rows), whole.only(np.flatnonzero(used & ~copies)).truth()
+    schema = Schema(
+        labels,
+        encoder,
+        options.roles,
+        seed,
+        settings,
+        split,
+        whole.fingerprint(),
+        marks=marks[used] if len(marks) else marks,
+        groups=np.unique([] if real.groups is None else real.groups),
+        mix=real.prior(len(labels.names)),
+    )
+    layouts = {"val": splits.layout_of(split), "test": np.flatnonzero(split == splits.TEST)}
+    parts = {name: whole.only(layout, notes=()) for name, layout in layouts.items() if layout.size}
+    for name in sources.keys() - {"train"}:
+        if (part := schema.read(sources[name], options)).layout.size:
+            parts[name] = schema.unseen(part)
+    require("val" in parts or "val" not in sources, "The number of validation rows with a label", 0, "above 0")
+
+    val, test = parts.get("val"), parts.get("test")
+    schema = _at_real_mix(schema, real, val if "val" in sources else None, options, earlier)
+    mix = schema.mix if schema.weighted else None
+    val = val and replace(val, tunes=True, mix=mix)
+    test = test and replace(test, mix=None if options.mix is None else mix)
+    if val:
+        _check_validation(val, schema, earlier, chosen="val" in sources or samples.times is not None)
+        schema = replace(schema, tuned_on=val.fingerprint())
+    notes = [
+        *encoder.describe(samples, whole.rows, trains),
+        *_class_notes(schema.labels, y, copies, trains, val),
+        *(note for part in (whole, val, test) if part for note in part.notes),
+        *notes,
+        *([_EVENED] if schema.weighted and options.mix is None else []),
+    ]
+    return Prepared(schema, whole.only(trains), val, test, notes)
+
+
+_EVENED = (
+    "The validation rows are far more even in their classes than the training rows, so they are weighted to the "
+    "training rows' class mix. If another one is the real one, name it with --mix."
+)
+
+
+def _at_real_mix(schema: Schema, real: Truth, val: Part | None, options: DataOptions, earlier: Schema | None) -> Schema:
+    """With the class mix in use, and the class that is rarest in it. `val` has the user's own validation rows."""
+    labels, mix, held = schema.labels, schema.mix, replace(val, mix=None).truth() if val else None
+    evened = held is not None and len(mix) > 1 and evened_out(held, real, len(mix))
+    if earlier:
+        require(labels.names == earlier.labels.names, "The classes", labels.names, f"{earlier.labels.names}, as before")
+    if options.positive is None and labels.names:
+        shares = class_mix(options.mix, mix, labels) if isinstance(options.mix, dict) else mix
+        shares = shares if held is None or evened else shares + held.mix(len(mix))
+        positive = rarest(np.where(real.mix(len(mix)) > 0, shares, np.inf))
+        labels = earlier.labels if earlier else replace(labels, positive=positive)
+    mix = mix if options.mix is None else class_mix(options.mix, mix, labels)
+    return replace(schema, labels=labels, mix=mix, weighted=evened or options.mix is not None)
+
+
+def _check_validation(val: Part, schema: Schema, earlier: Schema | None, chosen: bool) -> None:
+    if val.seen:
+        raise UsageError(
+            "The validation rows are training rows, or of their groups, so they cannot calibrate the model. Name other "
+            "rows with --data.val_path, or leave it out."
+        )
+    if earlier and not schema.matches(earlier):
+        unseen = earlier.unseen(val)
+        if unseen.seen or unseen.order.size < val.order.size or schema.fingerprint == earlier.fingerprint:
+            raise UsageError(
+                "The model was trained on rows that would now validate it: this is other data, or another split of it. "
+                f"Give the same data and options with seed={earlier.seed}, or validation rows of their own."
+            )
+    if chosen and schema.labels.names and len(held := np.unique(val.truth().y)) < 2:
+        raise UsageError(
+            f"The validation rows are all of the class {schema.labels.names[held[0]]!r}, so nothing can be calibrated "
+            "or tuned on them. Hold out more with --data.val_size, or name other rows with --data.val_path."
+        )
+
+
+def _class_notes(
+    labels: tables.Labels, y: np.ndarray, copies: np.ndarray, trains: np.ndarray, val: Part | None
+) -> list[str]:
+    names = labels.names
+    if not names:
+        return []
+
+    def counted(rows: np.ndarray) -> str:
+        counts = zip(names, np.bincount(rows, minlength=len(names)), strict=True)
+        return listed((f"{name} ({count:,})" for name, count in counts if count), 30)
+
+    notes = [f"{len(names)} classes: {counted(y[y >= 0])}. The class of interest is {names[labels.positive]}."]
+    if copies.any():
+        notes.append(f"{copies.sum():,} rows are copies of other rows, and count once: {counted(y[copies])}.")
+    if val is None:
+        return notes
+    trained, held = np.unique(y[trains]), np.unique(val.truth().y)
+    if len(trained) < 2:
+        raise UsageError("The training rows hold only one class after the split. Change the split, or add data.")
+    for label in np.setdiff1d(trained, held):
+        notes.append(f"Class {names[label]!r} has no validation rows: it is trained on, but not scored or tuned for.")
+    for label in np.setdiff1d(held, trained):
+        notes.append(f"Class {names[label]!r} occurs only in validation: it cannot be learnt, and counts as missed.")
+    return notes

@@ -1,0 +1,93 @@
+"""Finding and reading the training, validation and test data that the options name."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch.utils.data import TensorDataset
+
+from lightning_bsbs import specs, tables
+from lightning_bsbs.data import builtin
+from lightning_bsbs.data.schema import ENCODERS, in_use
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.image_files import split_folders
+from lightning_bsbs.inputs.options import READING, DataOptions
+from lightning_bsbs.inputs.rows import LazyRows
+from lightning_bsbs.inputs.samples import Arrays, Samples, is_table, read
+from lightning_bsbs.support.batches import listed_labels
+
+
+def sources_of(options: DataOptions) -> dict[str, Any]:
+    """What to read for "train", "val" and "test"."""
+    found: dict[str, Any] = {} if options.dataset is None else builtin.load(options.dataset)
+    if isinstance(options.path, str | os.PathLike):
+        found = split_folders(Path(options.path).expanduser())
+    named = {"train": options.path} | found
+    named |= {
+        split: path for split, path in (("val", options.val_path), ("test", options.test_path)) if path is not None
+    }
+    if all(source is None for source in named.values()):
+        raise UsageError("Name the data with --data.path: a table, or a folder of images.")
+    return {split: source for split, source in named.items() if source is not None}
+
+
+def to_predict(options: DataOptions) -> Any:
+    """The data as it was named, or the test part of data that comes in parts."""
+    sources = sources_of(options)
+    whole = options.path is not None and sources["train"] is options.path
+    return options.path if whole else sources.get("test", sources.get("train"))
+
+
+def read_training(source: Any, options: DataOptions) -> Samples:
+    if source is None:
+        raise UsageError("Name the training data with --data.path.")
+    if not is_table(source) and not isinstance(source, Samples):
+        options.refuse(("target", "image", *READING), "for data that is no table")
+    if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
+        source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
+    typed = [part for name in map(str, specs.as_list(options.categorical)) for part in (name, *name.split(","))]
+    samples = read(source, options.reading, options.roles, text=typed)
+    options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
+    return samples
+
+
+def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
+    """The classes, and each row's, with -1 for none. `val` is the source of the validation rows, if there is one."""
+    if isinstance(samples.inputs, LazyRows):
+        return _dataset_labels(samples, options, needed)
+    values = samples.targets()
+    labels = tables.Labels.fit(values, options.positive)
+    if val is not None:
+        roles = {role: name for role, name in options.roles.items() if role in ("target", "image")}
+        extra = read(val, options.reading, roles).targets()
+        try:
+            labels.encode(extra)
+        except UsageError:  # a class that only the validation rows have
+            labels = tables.Labels.fit(pd.concat([values, extra]), labels.names[labels.positive])
+    return labels, labels.encode(values)
+
+
+def mark_copies(samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
+    """Marks the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
+    rows = np.flatnonzero(in_use(samples, y))
+    rows = rows if samples.times is None else rows[np.argsort(samples.times[rows], kind="stable")]
+    whole = len(rows) == len(y) and samples.times is None
+    copies = np.zeros(len(y), bool)
+    copies[rows] = ENCODERS[samples.kind].copies(samples if whole else samples.take(rows), y[rows], options)
+    return copies
+
+
+def _dataset_labels(samples: Samples, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
+    """Its batches carry class numbers, so each must keep its place. Unless `needed`, they may be no classes at all."""
+    y = samples.targets().to_numpy() if needed else listed_labels(samples.inputs.dataset)
+    if y is None or not (needed or (y.min() >= 0 and 0 < y.max() < min(1000, len(y) // 2))):
+        return tables.Labels([], 0), np.zeros(len(samples), np.int64)
+    require(y.min() >= 0, "A dataset's lowest class number", int(y.min()), "0 or more")
+    found = tables.Labels.fit(pd.Series(y, name="label"), options.positive) if needed else tables.Labels([0], 0)
+    return tables.Labels(list(range(y.max() + 1)), int(found.names[found.positive])), y
+
+
+def _is_matrix(dataset: Any) -> bool:
+    return isinstance(dataset, TensorDataset) and len(dataset.tensors) == 2 and dataset.tensors[0].is_floating_point()

@@ -1,0 +1,61 @@
+"""The classes and weights of some rows, and the class mix that they stand for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightning_bsbs.errors import require
+from lightning_bsbs.tables import Labels
+
+
+class Truth(NamedTuple):
+    y: np.ndarray
+    weights: np.ndarray
+    """How many real rows each stands for."""
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> "Truth":
+        return cls(y, np.ones(len(y)))
+
+    def take(self, rows: np.ndarray) -> "Truth":
+        return Truth(self.y[rows], self.weights[rows], None if self.groups is None else self.groups[rows])
+
+    def mix(self, classes: int) -> np.ndarray:
+        """Each class's share."""
+        return np.bincount(self.y, self.weights, classes) / self.weights.sum()
+
+    def prior(self, classes: int) -> np.ndarray:
+        """The same, but that a class without rows has the share of half the lightest row."""
+        mix = self.mix(classes).clip(self.weights.min() / self.weights.sum() / 2)
+        return mix / mix.sum()
+
+    def at_mix(self, mix: np.ndarray) -> "Truth":
+        """The same rows, weighted so that the classes have these shares."""
+        return self._replace(weights=self.weights * mix[self.y] / self.mix(len(mix))[self.y])
+
+
+def rarest(shares: np.ndarray) -> int:
+    """Of equally rare classes, the last."""
+    return int(len(shares) - 1 - shares[::-1].argmin())
+
+
+def class_mix(mix: float | dict[Any, float], usual: np.ndarray, labels: Labels) -> np.ndarray:
+    """Each class's share in use. Those that `mix` does not name share the rest as in the `usual` mix."""
+    given = {labels.index(k, "--mix"): v for k, v in mix.items()} if isinstance(mix, dict) else {labels.positive: mix}
+    total, whole = sum(given.values()), len(given) == len(usual)
+    valid = all(share > 0 for share in given.values()) and (abs(total - 1) < 0.02 if whole else total < 1)
+    require(valid, "--mix", mix, "shares above 0 that, with those of any other classes, add up to 1")
+    shares = usual.copy()
+    shares[list(given)] = 0
+    shares *= 0 if whole else (1 - total) / shares.sum()
+    shares[list(given)] = list(given.values())
+    return shares / shares.sum()
+
+
+def evened_out(val: Truth, train: Truth, classes: int) -> bool:
+    """Whether the validation rows were balanced by hand. Nobody makes rows more skewed, so the reverse is real."""
+    held, usual = val.prior(classes), train.prior(classes)
+    rows = np.minimum(np.bincount(val.y, minlength=classes), np.bincount(train.y, minlength=classes))
+    rise = np.log(held / (1 - held)) - np.log(usual / (1 - usual))
+    return bool(held @ held < usual @ usual and (rise > np.maximum(0.4, 4 / np.sqrt(rows.clip(1e-9)))).any())

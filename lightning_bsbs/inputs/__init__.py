@@ -1,0 +1,1 @@
+"""From whatever users bring to rows that a network can take. Each kind of input has one `Encoder`."""

@@ -1,0 +1,78 @@
+"""What every kind of input has to offer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lightning_bsbs.inputs.copies import overlap
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.rows import Rows
+from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.nets import Network
+
+IMAGE_OPTIONS, COLUMN_OPTIONS = ("image_size", "transform", "augment"), ("drop", "categorical")
+
+
+class Encoder(ABC):
+    """Turns one kind of samples into a network's input. It is a dataclass, fitted on training rows without labels."""
+
+    kind: ClassVar[str]
+    unused: ClassVar[tuple[str, ...]] = (*IMAGE_OPTIONS, *COLUMN_OPTIONS)
+    """The options that mean nothing for this kind."""
+    in_memory: ClassVar[bool] = True
+    """Whether its rows are one matrix, as most resamplers need."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self: ...
+
+    @classmethod
+    @abstractmethod
+    def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
+        """Marks each row that is a copy of an earlier one."""
+
+    @classmethod
+    def are_pictures(cls, samples: Samples) -> bool:
+        return False
+
+    @abstractmethod
+    def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows: ...
+
+    @property
+    def levels(self) -> list[int] | None:
+        """For a table, each stored column's number of categories, or 0 for a number."""
+        return None
+
+    @property
+    def columns(self) -> tuple[list[str], list[str]]:
+        """The named columns that it needs, and those of them to read as they were typed."""
+        return [], []
+
+    def augmented(self, rows: Rows, options: DataOptions) -> Rows:
+        """The same rows, for training."""
+        return rows
+
+    def marks(self, rows: Rows) -> np.ndarray:
+        """For each row, what it is known by when it comes again. Empty where that would load a whole dataset."""
+        return rows.hashes
+
+    def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Which of the rows with the `new` marks are among the `trained` ones."""
+        return overlap(trained, new)
+
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray) -> list[str]:
+        """What the user should know of how the samples were read, of which the rows `trained` are trained on."""
+        return []
+
+    def doubts(self, samples: Samples, rows: Rows) -> list[str]:
+        """The same for new samples."""
+        return []
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)  # type: ignore[call-overload]
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)

@@ -1,0 +1,82 @@
+"""Encoded rows, which are fetched a whole batch at a time."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Subset, default_collate
+
+from lightning_bsbs.selection.sampler import Draw, key, require_map_style, seeded
+
+MOST_ONE_HOT = 100
+"""One-hot columns for each category column. Rarer categories share the first, with the unseen ones."""
+
+
+class TensorRows:
+    """Rows in memory. With `levels`, the codes in the last columns become one-hot columns, batch by batch."""
+
+    slow = False
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, levels: Sequence[int] = ()) -> None:
+        self.x, self.y, self.levels = x, y, levels
+        self.widths = np.array([min(count, MOST_ONE_HOT) for count in levels if count], np.int64)
+        self.numbers = len(levels) - len(self.widths)
+        self.starts = self.numbers + np.cumsum(self.widths) - self.widths
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, draw: Draw) -> tuple[Tensor, Tensor]:
+        x = self.x.take(draw.rows, axis=0)
+        if len(self.widths):
+            codes = x[:, self.numbers :].astype(np.int64)
+            wide = np.zeros((len(x), self.numbers + self.widths.sum()), x.dtype)
+            wide[:, : self.numbers] = x[:, : self.numbers]
+            np.put_along_axis(wide, self.starts + codes * (codes < self.widths), 1, axis=1)
+            x = wide
+        return torch.from_numpy(x), torch.from_numpy(self.y.take(draw.rows))
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return hashes_of(self.x)
+
+
+class LazyRows:
+    """Rows of a map-style dataset, loaded when they are asked for."""
+
+    slow = False
+    """Whether a GPU would wait for them."""
+
+    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any] | None = None) -> None:
+        require_map_style(dataset)
+        self.dataset, self.collate = dataset, collate or default_collate
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, draw: Draw) -> Any:
+        # Seeded by the batch's place in the plan, augmentation is the same in any worker and after a resume.
+        with seeded(key(draw.seed, int(draw.rows[0]))):
+            return self.collate([self.dataset[row] for row in draw.rows.tolist()])
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> "LazyRows":
+        return LazyRows(Subset(self.dataset, rows.tolist()), self.collate)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """None, since they would load the whole dataset."""
+        return np.zeros(0, np.int64)
+
+
+Rows = TensorRows | LazyRows
+
+
+def hashes_of(x: np.ndarray) -> np.ndarray:
+    """A number for each row."""
+    x = x.reshape(len(x), -1)
+    factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) | 1
+    blocks = np.array_split(x, 1 + x.size // 2**20)
+    return np.concatenate([block.astype(np.float32).view(np.int32) @ factors for block in blocks])

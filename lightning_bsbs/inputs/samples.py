@@ -1,0 +1,191 @@
+"""Reading whatever the user brought into one form."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lightning_bsbs import tables
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.image_files import is_images, list_images
+from lightning_bsbs.inputs.rows import LazyRows
+from lightning_bsbs.support.batches import labels_of
+from lightning_bsbs.tables.layout import name_key
+
+Roles = Mapping[str, str]
+"""The column for each of `options.ROLES` that has one."""
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Features and labels in memory."""
+
+    x: Any
+    y: Any = None
+    groups: Any = None
+    weights: Any = None
+    scale: Literal["standard", "minmax"] | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Rows as they were read: `inputs` is a table, an array of image paths, a numeric array or a dataset's rows."""
+
+    kind: Literal["table", "images", "array", "dataset"]
+    inputs: Any
+    origin: pd.Series
+    """Where the user finds each row: its line, file or position. The series' name says which."""
+    labels: pd.Series | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    ids: pd.Series | None = None
+    preset: np.ndarray | None = None
+    """A split into training, test and unused rows that was made beforehand."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the rows were read."""
+    scale: Literal["standard", "minmax"] | None = None
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        per_row = {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
+        return replace(self, **{name: values.take(rows, axis=0) for name, values in per_row.items()})
+
+    def targets(self) -> pd.Series:
+        """The labels. Finding those of a dataset may load every row."""
+        if isinstance(self.inputs, LazyRows):
+            return pd.Series(labels_of(self.inputs.dataset), name="label")
+        if self.labels is None:
+            raise UsageError("Name the column to predict with --data.target.")
+        return self.labels
+
+
+def is_table(source: Any) -> bool:
+    source = source.x if isinstance(source, Arrays) else source
+    return isinstance(source, pd.DataFrame) or (isinstance(source, str | os.PathLike) and not is_images(source))
+
+
+def read(
+    source: Any,
+    reading: tables.Reading,
+    roles: Roles,
+    optional: Roles | None = None,
+    features: Sequence[str] = (),
+    text: Sequence[str] = (),
+) -> Samples:
+    """Read a file, folder, DataFrame, `Arrays` or dataset.
+
+    Args:
+        roles: Columns that a table must have.
+        optional: Columns that count where it has them.
+        features: The columns that an earlier fit used.
+        text: Columns to keep as they were typed.
+    """
+    if isinstance(source, Samples):
+        return source
+    if not is_table(source):
+        for role in roles.keys() - {"target", "image"}:
+            raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
+    if isinstance(source, Arrays):
+        samples = read(source.x, reading, roles, optional, features) if is_table(source) else _from_array(source.x)
+        return _with_labels(samples, source)
+    if is_table(source):
+        return _from_table(source, reading, roles, optional or {}, features, text)
+    if isinstance(source, str | os.PathLike):
+        found = list_images(Path(source).expanduser())
+        return Samples("images", found.file.to_numpy(), found.file, found.label.set_axis(found.index + 1))
+    rows = source if isinstance(source, LazyRows) else LazyRows(source)
+    return Samples("dataset", rows, _positions(len(rows)))
+
+
+def _from_table(
+    source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str], text: Sequence[str]
+) -> Samples:
+    verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
+    frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=[*verbatim, *text])
+    frame, notes = tables.without_totals(frame) if "target" in roles else (frame, [])
+    present = set(map(name_key, frame.columns))
+    named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
+    columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
+    groups, group_notes = tables.as_groups(columns["group"]) if "group" in columns else (None, [])
+    on_disk = isinstance(source, str | os.PathLike)
+    samples = Samples(
+        "table",
+        frame.drop(columns=[column.name for column in columns.values() if column.name not in features]),
+        pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
+        labels=columns.get("target"),
+        groups=groups,
+        times=_complete(columns["time"], tables.as_times(columns["time"], reading)) if "time" in columns else None,
+        weights=_weights(tables.as_numbers(columns["weight"], reading), frame.index) if "weight" in columns else None,
+        ids=tables.as_ids(columns["id"]) if "id" in columns else None,
+        notes=(*notes, *group_notes),
+    )
+    if "image" not in columns:
+        return samples
+    base = Path(source).expanduser().parent if on_disk else Path()
+    names = _complete(columns["image"], columns["image"].to_numpy())
+    files = pd.Series([str(base / str(name).strip().replace("\\", "/")) for name in names], name="file")
+    return replace(samples, kind="images", inputs=files.to_numpy(), origin=files)
+
+
+def _from_array(x: Any) -> Samples:
+    if hasattr(x, "toarray") or (isinstance(x, Tensor) and x.is_sparse):
+        raise UsageError("X is a sparse matrix, and sparse input is not supported. Pass X.toarray(), or a DataFrame.")
+    x = _numpy(x)
+    require(x.ndim >= 2 and x.size > 0, "X's shape", x.shape, "(rows, features, ...) with at least one of each")
+    try:
+        return Samples("array", x if x.dtype.kind in "biuf" else x.astype(np.float64), _positions(len(x)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"X must hold numbers ({error}). Pass a DataFrame for mixed columns.") from error
+
+
+def _with_labels(samples: Samples, arrays: Arrays) -> Samples:
+    if arrays.groups is not None:
+        # As objects, since NumPy would make floats of integers with a gap.
+        given = _numpy(arrays.groups) if isinstance(arrays.groups, Tensor) else np.array(arrays.groups, object)
+        groups, notes = tables.as_groups(_per_row(given, "groups", len(samples)))
+        samples = replace(samples, groups=groups, notes=(*samples.notes, *notes))
+    if arrays.weights is not None:
+        weights = _per_row(arrays.weights, "weights", len(samples))
+        samples = replace(samples, weights=_weights(weights.to_numpy(np.float64), weights.index))
+    labels = None if arrays.y is None else _per_row(arrays.y, "y", len(samples))
+    return replace(samples, labels=labels, scale=arrays.scale)
+
+
+def _per_row(values: Any, name: str, rows: int) -> pd.Series:
+    values = values.toarray() if hasattr(values, "toarray") else _numpy(values)
+    if values.ndim > 1 and values.size > len(values):
+        raise UsageError(f"{name} has shape {values.shape}. Multi-label and one-hot targets are not supported.")
+    require(values.size == rows, f"The length of {name}", values.size, f"{rows}, as that of X")
+    return pd.Series(values.ravel(), index=pd.RangeIndex(1, rows + 1), name=name)
+
+
+def _numpy(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _positions(rows: int) -> pd.Series:
+    return pd.Series(pd.RangeIndex(rows), name="row")
+
+
+def _complete(column: pd.Series, values: np.ndarray) -> np.ndarray:
+    if (gaps := pd.isna(values)).any():
+        raise UsageError(
+            f"Column {column.name!r} needs a value in every row, but line {column.index[gaps][0]} has none."
+        )
+    return values
+
+
+def _weights(values: np.ndarray, lines: pd.Index) -> np.ndarray:
+    if (bad := ~(np.isfinite(values) & (values >= 0))).any():
+        raise UsageError(f"Row weights must be numbers of 0 or more, but line {lines[bad][0]} has {values[bad][0]}.")
+    if not values.any():
+        raise UsageError("Every row's weight is zero.")
+    return values

@@ -1,0 +1,184 @@
+"""From probabilities to predictions: the decision rule, tuned for the user's aim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.errors import UsageError, require, suggest
+from lightning_bsbs.model.metrics import Outcome, log_odds, rates, sweep
+from lightning_bsbs.tables import Labels
+
+PLAIN = ("f1_macro", "balanced_accuracy", "argmax", "costs")
+RATES = ("precision", "recall", "specificity")
+WITH_LEVEL = (*RATES, "top")
+FOLDS = 5
+FEWEST_ROWS = 5
+"""A rate over fewer rows promises nothing."""
+Costs = Sequence[Sequence[float]] | dict[Any, dict[Any, float]]
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What predictions are for. A rule is one number for each class, added to its log probability.
+
+    Aims with a level single out the positive class: it is predicted where its log odds plus its number exceed 0.
+    """
+
+    name: str
+    level: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Aim":
+        name, _, level = text.casefold().replace("=", ":").partition(":")
+        if name in PLAIN and not level:
+            return cls(name)
+        if name not in WITH_LEVEL:
+            raise UsageError(
+                f"The aim {text!r} is unknown. {suggest(name, [*PLAIN, *(f'{n}:0.9' for n in WITH_LEVEL)])}"
+            )
+        try:
+            value = float(level.removesuffix("%")) / (100 if level.endswith("%") else 1)
+        except ValueError:
+            value = 0
+        if name == "top":
+            require(0 < value < 1 or (value >= 1 and value.is_integer()), "The aim", text, "as top:100 or top:0.05")
+        else:
+            require(0 < value <= 1, "The aim", text, f"as {name}:0.9, with a level above 0 and at most 1")
+        return cls(name, value)
+
+    def __str__(self) -> str:
+        return self.name if self.level is None else f"{self.name}:{self.level:.12g}"
+
+    @property
+    def needs_threshold(self) -> bool:
+        return self.level is not None and not self._counts_rows
+
+    @property
+    def needs_tuning(self) -> bool:
+        return self.name not in ("argmax", "costs") and not self._counts_rows
+
+    def require_rows(self, val: Truth | None, labels: Labels) -> None:
+        """Stop before training if these validation rows cannot give the threshold."""
+        require(val is not None or not self.needs_threshold, "--data.val_size", 0, f"above 0, to tune for {self}")
+        if val and self.name in RATES and (held := np.count_nonzero(val.y == labels.positive)) < FEWEST_ROWS:
+            raise UsageError(
+                f"The aim {self} is out of reach: {held} validation rows are of the class "
+                f"{labels.names[labels.positive]!r}, and a threshold needs {FEWEST_ROWS}. Hold out more with "
+                "--data.val_size, or name other rows with --data.val_path."
+            )
+
+    def tune(self, log_probs: np.ndarray, truth: Truth, positive: int) -> np.ndarray:
+        rule, mix = np.zeros(log_probs.shape[1]), truth.mix(log_probs.shape[1])
+        if np.count_nonzero(mix) < 2:
+            return rule
+        lean = -np.log(np.where(mix, mix, mix[mix > 0].min()) / mix.max())
+        if self.name == "balanced_accuracy":
+            # On calibrated probabilities this is the best rule, and steadier than a threshold searched on few rows.
+            return lean
+        if self.name == "f1_macro":
+            return _tune_f1(log_probs, truth, lean)
+        if self.needs_threshold and mix[positive]:
+            rule[positive] = -self._threshold(*sweep(log_probs, truth, positive))
+        return rule
+
+    def decide(self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None) -> np.ndarray:
+        if self.name == "costs":
+            return (np.exp(log_probs) @ costs).argmin(1)
+        if self.level is None:
+            return (log_probs + rule).argmax(1)
+        odds = log_odds(log_probs, positive)
+        alert = odds + rule[positive] > 0
+        if self._counts_rows:
+            alert[:] = False
+            alert[np.argsort(-odds, kind="stable")[: int(self.level)]] = True
+        others = np.where(np.arange(len(rule)) == positive, -np.inf, log_probs).argmax(1)
+        return np.where(alert, positive, others)
+
+    def cross_fit(
+        self, log_probs: np.ndarray, truth: Truth, positive: int, costs: np.ndarray | None, folds: np.ndarray
+    ) -> np.ndarray:
+        """Predictions for validation rows, each under a rule that was tuned without its fold."""
+        if not self.needs_tuning:
+            return self.decide(log_probs, np.zeros(log_probs.shape[1]), positive, costs)
+        predictions = np.empty(len(log_probs), np.int64)
+        for fold in np.unique(folds):
+            held = folds == fold
+            rule = self.tune(log_probs[~held], truth.take(~held), positive)
+            predictions[held] = self.decide(log_probs[held], rule, positive, costs)
+        return predictions
+
+    def shortfall(self, held: Outcome) -> str | None:
+        """Why the promised rate is out of reach, going by cross-fitted validation rows. None if it is not."""
+        if self.level is None or self.name not in RATES:
+            return None
+        own, called = held.y == held.positive, held.predictions == held.positive
+        rows = int({"precision": called, "recall": own, "specificity": ~own}[self.name].sum())
+        reached = np.nan_to_num(rates(held)[self.name][held.positive])
+        chance = 2 * np.sqrt(self.level * (1 - self.level) / max(rows, 1))
+        if rows >= FEWEST_ROWS and reached >= self.level - min(chance, 0.1):
+            return None
+        return (
+            f"The aim {self} is out of reach: the best threshold gives a {self.name} of {reached:.2f} on held-out "
+            f"rows, over {rows:,} of them. Lower the level, or add data."
+        )
+
+    @property
+    def _counts_rows(self) -> bool:
+        return self.name == "top" and (self.level or 0) >= 1
+
+    def _threshold(self, thresholds: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> float:
+        assert self.level is not None
+        level, called = self.level - 1e-9, hits + alarms
+        if self.name == "recall":
+            pick = np.argmax(hits / hits[-1] >= level)
+        elif self.name == "precision":
+            precision = hits / called.clip(1e-300)
+            pick = np.argmax(hits * (precision >= min(level, precision.max())))
+        elif self.name == "specificity":
+            pick = np.flatnonzero(1 - alarms / alarms[-1] >= level)[-1]
+        else:
+            pick = np.flatnonzero(called / called[-1] <= self.level + 1e-9)[-1]
+        return float(thresholds[pick])
+
+
+def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:
+    """`[true class, predicted class]`, from rows in the classes' order or from `{true: {predicted: cost}}`."""
+    names = labels.names
+    if isinstance(costs, dict):
+        matrix = 1 - np.eye(len(names))
+        for true, row in costs.items():
+            for predicted, cost in row.items():
+                matrix[labels.index(true, "costs"), labels.index(predicted, "costs")] = cost
+    else:
+        square = len(costs) == len(names) and all(len(row) == len(names) for row in costs)
+        require(square, "costs", costs, f"{len(names)} rows of {len(names)} numbers, for the classes {list(names)}")
+        matrix = np.array(costs, float)
+    require(bool(np.isfinite(matrix).all() and np.ptp(matrix, 1).any()), "costs", costs, "finite, and not all alike")
+    return matrix
+
+
+def _tune_f1(log_probs: np.ndarray, truth: Truth, lean: np.ndarray) -> np.ndarray:
+    """The rule with the best macro F1, among a few that `lean` ever more towards rare classes.
+
+    One strength for all classes, and a curve smoothed over neighbouring strengths, keep a few rare rows from
+    deciding it.
+    """
+    classes, (y, weights, _) = len(lean), truth
+    actual, sizes = np.bincount(y, weights, classes), np.bincount(y)
+    if classes == 2:
+        shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(actual.argmin())
+        first_called = np.searchsorted(shifts, -log_odds(log_probs, rare), "right")
+        found, alarms = (np.bincount(first_called, weights * own, 82).cumsum()[:81] for own in (y == rare, y != rare))
+        hits, errors = np.stack([found, actual[1 - rare] - alarms]), actual[rare] - found + alarms
+        scores, rules = (2 * hits / (2 * hits + errors)).mean(0), np.outer(shifts, np.arange(2) == rare)
+    else:
+        rules = np.outer(np.linspace(-0.2, 1, 13), lean)
+        outcomes = (Outcome(log_probs, (log_probs + rule).argmax(1), truth, 0) for rule in rules)
+        scores = np.array([np.nanmean(rates(outcome)["f1"]) for outcome in outcomes])
+    distance = np.abs(rules).max(1) * np.sign(rules.sum(1))
+    width = np.clip(2 / np.sqrt(sizes[sizes > 0].min()), 0.1, 0.5)
+    kernel = np.exp(-0.5 * ((distance[:, None] - distance) / width) ** 2)
+    return rules[np.argmax(kernel @ scores / kernel.sum(1) - 1e-9 * np.abs(distance))]

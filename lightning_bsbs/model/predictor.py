@@ -1,0 +1,186 @@
+"""The trained model: what is saved, loaded and asked for predictions."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from lightning_bsbs import specs, tables
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.schema import Schema
+from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.samples import Arrays
+from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
+from lightning_bsbs.model.decision import Aim, Costs, cost_matrix
+from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.model.verdict import Verdict
+from lightning_bsbs.nets import Network, Task, network_of
+from lightning_bsbs.nets.base import Given, evaluating
+from lightning_bsbs.nets.wrappers import as_logits, wrapped
+from lightning_bsbs.support.batches import inputs_and_label
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """An encoder, networks, their calibration and a decision rule."""
+
+    net: nn.Module
+    """All the members, as one module."""
+    network: Network
+    task: Task
+    verdict: Verdict
+    schema: Schema | None = None
+    """None for a model that was trained on a user's own loader."""
+    members: int = 1
+    rounds: int = 1
+    averaging: float = 0.0
+
+    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+        """One row for each of the data's, in order: `prediction`, and `p_<label>` for each class.
+
+        Args:
+            data: A DataFrame, whose index is kept, a record or a list of them, an array, a file or a folder of images.
+            options: `id`, a column to carry through; `mix`, the class shares expected in use; `transform`, where
+                training had one as an object; and for an ambiguous file, those that `ImbalancedDataModule` has.
+        """
+        part = self.read(data, DataOptions(**options))
+        outcome = self.assess(part)
+        for note in filter(None, [*part.notes, outcome.shortfall]):
+            warnings.warn(note, stacklevel=2)
+        frame = self.frame(part, outcome)
+        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+    def read(self, data: Any, options: DataOptions) -> Part:
+        if self.schema is None:
+            raise UsageError("predict needs a model that was trained through an ImbalancedDataModule.")
+        data = [data] if isinstance(data, Mapping) else data
+        if isinstance(data, list) and data and isinstance(data[0], Mapping):
+            data = pd.DataFrame(data)
+        elif isinstance(data, list) or (hasattr(data, "shape") and not hasattr(data, "columns")):
+            data = Arrays(data)
+        return self.schema.read(data, options, labelled=False)
+
+    def frame(self, part: Part, outcome: Outcome) -> pd.DataFrame:
+        """The outcome with the labels as the user spelled them."""
+        names, samples = self.labels.names, part.samples
+        frame = pd.DataFrame(np.exp(outcome.log_probs), columns=[f"p_{name}" for name in names])
+        frame.insert(0, "prediction", pd.Series(names).take(outcome.predictions).array)
+        carried = samples.origin if samples.ids is None and samples.origin.name == "file" else samples.ids
+        if carried is not None:
+            require(carried.name not in frame, "--data.id", carried.name, "a name that the output does not have")
+            frame.insert(0, carried.name, carried.array)
+        return frame
+
+    @property
+    def labels(self) -> tables.Labels:
+        return self.schema.labels if self.schema else tables.Labels(list(range(len(self.verdict.rule))), 0)
+
+    def logits(self, x: Tensor, folds: int = 1) -> Tensor:
+        """`[members, rows, classes]`. Where `x` holds the rows of several folds, each goes to its own members."""
+        repeats = self.members // folds
+        if self.network.repeats_rows:
+            outputs = self.net(x, repeats)
+        else:
+            outputs = self.net(x if repeats == 1 else x.repeat(repeats, *[1] * (x.ndim - 1)))
+        return as_logits(outputs).unflatten(0, (self.members, -1))
+
+    def infer(self, batches: Iterable[Any], folds: int = 1) -> Tensor:
+        """The same for whole batches, from wherever the networks are to the CPU."""
+        like = next(self.net.parameters())
+        with evaluating(self.net):
+            inputs = (inputs_and_label(batch)[0] for batch in batches)
+            moved = (x.to(like) if x.is_floating_point() else x.to(like.device) for x in inputs)
+            return torch.cat([self.logits(x, folds) for x in moved], 1).cpu()
+
+    def assess(self, part: Part, num_workers: int = 0) -> Outcome:
+        """The outcome on a part, in this process alone."""
+        logits = self.infer(part.loader(members=self.members, num_workers=num_workers), len(part.layout))
+        return self.judge(logits, part.truth(), part)
+
+    def judge(self, logits: Tensor, truth: Truth, part: Part | None) -> Outcome:
+        """The outcome of the members' logits. Rows that the decision rule was tuned on are cross-fitted."""
+        verdict = self.verdict
+        if part and part.mix is not None:
+            verdict = verdict.at_mix(part.mix, logits)
+        return verdict.validate(logits, truth, part.layout) if part and part.tunes else verdict.judge(logits, truth)
+
+    def aiming(self, aim: str | None, costs: Costs | None) -> Self:
+        """The same model, deciding for another aim or other costs."""
+        matrix = self.verdict.costs if costs is None else cost_matrix(costs, self.labels)
+        wanted = self.verdict.aim if aim is None and costs is None else Aim.parse(aim or "costs")
+        return replace(self, verdict=self.verdict.aiming(wanted, matrix))
+
+    def alone(self) -> Self:
+        """The same, without the training rows that its networks were built from."""
+        self.net.eval()
+        return replace(self, task=Task(**self.architecture()["task"]))
+
+    def architecture(self) -> dict[str, Any]:
+        """What `net` is made from, as plain values."""
+        own = self.network.net if isinstance(self.network, Given) else self.network
+        return {
+            "network": None if isinstance(self.network, Given) else specs.plain(self.network),
+            "class": f"{type(own).__module__}.{type(own).__qualname__}",
+            "in_place": isinstance(self.network, Given) and self.network.in_place,
+            "task": {name: getattr(self.task, name) for name in ("shape", "classes", "levels", "dtype")},
+            **{name: getattr(self, name) for name in ("members", "rounds", "averaging")},
+        }
+
+    def state(self) -> dict[str, Any]:
+        """All but the weights, as tensors and plain values."""
+        parts = {"verdict": self.verdict.state_dict(), "schema": self.schema and self.schema.state_dict()}
+        return {"format": FORMAT, "architecture": specs.builtin(self.architecture()), **parts}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], given: Network | None, like: "Predictor | None" = None) -> Self:
+        """With fresh weights, or with the very networks of a predictor that is built `like` it."""
+        stored, schema = state["architecture"], state["schema"] and Schema.from_state(state["schema"])
+        verdict, sizes = (
+            Verdict.from_state(state["verdict"]),
+            [stored[name] for name in ("members", "rounds", "averaging")],
+        )
+        if like and like.architecture() == stored:
+            return cls(like.net, like.network, like.task, verdict, schema, *sizes)
+        network, task = _network(stored, given), Task(**stored["task"])
+        return cls(
+            wrapped(network.members(task, range(stored["members"])), *sizes), network, task, verdict, schema, *sizes
+        )
+
+
+def load(checkpoint: str | os.PathLike[str], net: Any = None) -> Predictor:
+    """The model in a checkpoint, on the CPU. A checkpoint runs no code, so a network of your own is given as `net`."""
+    weights = dict(read_checkpoint(checkpoint)["state_dict"])
+    predictor = Predictor.from_state(weights.pop(STATE), network_of(net))
+    holder = nn.ModuleDict({"net": predictor.net.eval()})
+    holder.load_state_dict(weights_for(holder, weights))
+    return predictor
+
+
+def predict(model: Any, data: Any, **options: Any) -> pd.DataFrame:
+    """`Predictor.predict`, from a predictor, a trained `ImbalancedClassifier` or a checkpoint's path."""
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
+    return (model if isinstance(model, Predictor) else model.predictor).predict(data, **options)
+
+
+def _network(stored: dict[str, Any], given: Network | None) -> Network:
+    """Only our own networks are built from their name."""
+    if named := stored["network"]:
+        known = specs.names(Network)
+        if named["class_path"] not in known:
+            raise UsageError(f"The checkpoint names {named['class_path']!r}, which is not a built-in network.")
+        return known[named["class_path"]](**named["init_args"])
+    if given is None:
+        raise UsageError(
+            f"The checkpoint holds weights of {stored['class']}, and a checkpoint never runs code. Name the network "
+            "again: with --config and the run's config.yaml, with --model.net, or from Python with net=."
+        )
+    return Given(given.net, stored["in_place"]) if isinstance(given, Given) else given

@@ -1,0 +1,187 @@
+"""From the members' logits to calibrated probabilities and predictions."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_bsbs.data.splits import deal
+from lightning_bsbs.data.truth import Truth, rarest
+from lightning_bsbs.errors import UsageError
+from lightning_bsbs.model.calibration import fit_calibration, log_softmax
+from lightning_bsbs.model.decision import FOLDS, Aim
+from lightning_bsbs.model.metrics import Outcome
+
+FLOOR = -1e4
+"""The lowest log probability."""
+MOST_HELD = 400_000
+"""The held-out log probabilities that a checkpoint keeps."""
+
+
+def _zero() -> np.ndarray:
+    return np.zeros(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The calibration and the decision rule. Its arrays start as one neutral number, as the classes may be unknown.
+
+    The members that hold out one fold are a team. A team's probabilities are averaged and then calibrated, as they
+    are on its held-out rows. On new rows the teams' calibrated probabilities are averaged.
+    """
+
+    aim: Aim
+    calibrate: bool = True
+    folds: int = 1
+    positive: int | None = None
+    costs: np.ndarray | None = None
+    offset: np.ndarray = field(default_factory=_zero)
+    """For each member, what takes its logits from the class mix that it trains on to the real one."""
+    scale: float = 1.0
+    bias: np.ndarray = field(default_factory=_zero)
+    shift: np.ndarray = field(default_factory=_zero)
+    """What takes the calibrated log probabilities to another class mix than that of the fit."""
+    rule: np.ndarray = field(default_factory=_zero)
+    prior: np.ndarray | None = None
+    """The class mix that the probabilities refer to."""
+    held: Outcome | None = None
+    """The validation rows that it was tuned on, or a weighted sample of them."""
+
+    def corrected(self, real: np.ndarray, trained: np.ndarray) -> Self:
+        """For the `real` class mix, where training is fitted to these `[members, classes]` counts."""
+        shares = trained / trained.sum(1, keepdims=True)
+        offset = np.log(real / np.where(shares > 0, shares, real))[:, None] if self.calibrate else self.offset
+        if self.prior is not None:
+            return replace(self, offset=offset)
+        # Until a validation says more, which a run without one never does.
+        return replace(self, offset=offset, prior=real, rule=-np.log(real) * (self.aim.name == "balanced_accuracy"))
+
+    def log_probs(self, logits: Tensor) -> Tensor:
+        """The calibrated log probabilities of new rows, from `[members, rows, classes]` logits."""
+        teams = self._teams(logits)
+        mean = _log_mean((teams * self.scale + teams.new_tensor(self.bias)).log_softmax(-1))
+        return (mean + mean.new_tensor(self.shift)).log_softmax(-1)
+
+    def judge(self, logits: Tensor, truth: Truth) -> Outcome:
+        """The outcome on new rows."""
+        log_probs, positive = _finite(self.log_probs(logits.double())), self._positive(truth.y, logits.shape[2])
+        predictions = self.aim.decide(log_probs, np.broadcast_to(self.rule, log_probs.shape[1:]), positive, self.costs)
+        return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)
+
+    def validate(self, logits: Tensor, truth: Truth, layout: np.ndarray | None) -> Outcome:
+        """The outcome on the rows that it was tuned on. The `layout` says which fold each is in."""
+        log_probs = self._out_of_fold(logits, layout) * self.scale + self.bias + self.shift
+        return replace(self._cross_fitted(log_softmax(log_probs), truth), shortfall=self.shortfall)
+
+    def fitted(
+        self, logits: Tensor, truth: Truth, layout: np.ndarray | None, real: np.ndarray | None
+    ) -> tuple[Self, Outcome]:
+        """Calibrated and tuned on validation rows, and its outcome on them. Absent classes keep their `real` share."""
+        verdict = replace(self, positive=self._positive(truth.y, logits.shape[2]), shift=_zero())
+        teams, mix = self._out_of_fold(logits, layout), truth.prior(logits.shape[2])
+        if self.calibrate:
+            scale, bias = fit_calibration(teams, truth, mix if real is None else real)
+            verdict = replace(verdict, scale=scale, bias=bias, prior=mix)
+        outcome = verdict._cross_fitted(log_softmax(teams * verdict.scale + verdict.bias), truth)
+        return verdict._tuned(outcome), outcome
+
+    def at_mix(self, mix: np.ndarray, logits: Tensor) -> Self:
+        """Moved to another class mix, and tuned for it.
+
+        Without validation rows, it is tuned on classes that are drawn from the probabilities of these new `logits`.
+        """
+        assert self.prior is not None
+        if np.allclose(mix, self.prior):
+            return self
+        shift = np.log(mix / self.prior)
+        if self.held is None:
+            log_probs = np.resize(self.log_probs(logits).numpy() + shift, (max(1000, MOST_HELD // len(mix)), len(mix)))
+            truth = Truth.of((log_probs + np.random.default_rng(0).gumbel(size=log_probs.shape)).argmax(1))
+        else:
+            log_probs, truth = self.held.log_probs + shift, self.held.truth
+        moved = replace(self, shift=self.shift + shift, prior=mix)
+        return moved._tuned(moved._cross_fitted(log_softmax(log_probs), truth.at_mix(mix)))
+
+    def aiming(self, aim: Aim, costs: np.ndarray | None) -> Self:
+        """Tuned for another aim."""
+        verdict = replace(self, aim=aim, costs=costs)
+        if aim == self.aim:
+            return verdict
+        if self.held is not None:
+            return verdict._tuned(verdict._cross_fitted(self.held.log_probs, self.held.truth))
+        if aim.needs_tuning:
+            raise UsageError(f"The model is tuned for {self.aim}, and has no validation rows. Fit again for {aim}.")
+        return replace(verdict, rule=_zero())
+
+    def asks_as(self, other: "Verdict") -> bool:
+        same = (self.aim, self.calibrate, self.folds) == (other.aim, other.calibrate, other.folds)
+        return same and np.array_equal(self.costs, other.costs)  # type: ignore[arg-type]
+
+    @property
+    def shortfall(self) -> str | None:
+        return self.aim.shortfall(self.held) if self.held else None
+
+    def state_dict(self) -> dict[str, Any]:
+        state = vars(self) | {"aim": str(self.aim)}
+        if held := self.held:
+            state["held"] = [
+                torch.tensor(own) for own in (held.log_probs.astype("f4"), held.predictions, *held.truth[:2])
+            ]
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in state.items()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        values = {name: value for name, value in state.items() if name not in ("aim", "held")}
+        arrays: dict[str, Any] = {name: np.array(value) for name, value in values.items() if isinstance(value, list)}
+        verdict = cls(Aim.parse(state["aim"]), **values | arrays)
+        if not state["held"]:
+            return verdict
+        log_probs, predictions, y, weights = (part.cpu().numpy() for part in state["held"])
+        held = Outcome(log_probs.astype(float), predictions, Truth(y, weights), state["positive"], verdict.costs)
+        return replace(verdict, held=held)
+
+    def _teams(self, logits: Tensor) -> Tensor:
+        """Each team's log probabilities, `[folds, rows, classes]`."""
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return _log_mean((logits + logits.new_tensor(self.offset)).log_softmax(-1).unflatten(0, (-1, self.folds)))
+
+    def _out_of_fold(self, logits: Tensor, layout: np.ndarray | None) -> np.ndarray:
+        teams = _finite(self._teams(logits))
+        return teams[0] if layout is None else teams[layout >= 0]
+
+    def _cross_fitted(self, log_probs: np.ndarray, truth: Truth) -> Outcome:
+        positive, folds = self._positive(truth.y, log_probs.shape[1]), deal(truth.y, truth.groups, FOLDS, seed=0)
+        predictions = self.aim.cross_fit(log_probs, truth, positive, self.costs, folds)
+        return Outcome(log_probs, predictions, truth, positive, self.costs)
+
+    def _tuned(self, held: Outcome) -> Self:
+        return replace(self, rule=self.aim.tune(held.log_probs, held.truth, held.positive), held=_thinned(held))
+
+    def _positive(self, y: np.ndarray, classes: int) -> int:
+        if y.max() >= classes or y.min() < 0:
+            raise UsageError(f"The labels run from {y.min()} to {y.max()}, but the network has {classes} outputs.")
+        return rarest(np.bincount(y, minlength=classes)) if self.positive is None else self.positive
+
+
+def _thinned(held: Outcome) -> Outcome | None:
+    """So few rows of each large class that a checkpoint stays small, or None where even one each is too many."""
+    classes = held.log_probs.shape[1]
+    if held.log_probs.size <= MOST_HELD:
+        return held
+    if classes > MOST_HELD**0.5:
+        return None
+    chance = MOST_HELD / classes**2 / np.bincount(held.y)[held.y]
+    thin = held.take(np.random.default_rng(0).random(len(chance)) < chance)
+    return replace(thin, truth=thin.truth.at_mix(held.truth.mix(classes)))
+
+
+def _log_mean(log_probs: Tensor) -> Tensor:
+    return log_probs[0] if len(log_probs) == 1 else log_probs.logsumexp(0) - np.log(len(log_probs))
+
+
+def _finite(log_probs: Tensor) -> np.ndarray:
+    if log_probs.isnan().any():
+        raise UsageError("The network's outputs are NaN: training diverged, or an input is not finite. Try a lower lr.")
+    return log_probs.double().numpy().clip(FLOOR)

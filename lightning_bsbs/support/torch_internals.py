@@ -1,0 +1,35 @@
+"""Every use of torch's private parts. `tests/training/test_internals.py` fails when one of them changes."""
+
+from copy import copy
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+
+def with_samplers(loader: DataLoader, sampler: object, batch_sampler: object) -> DataLoader:
+    """A copy of the loader. It refuses to have these set, and a subclass may have any constructor."""
+    twin = copy(loader)
+    vars(twin).update(sampler=sampler, batch_sampler=batch_sampler, _iterator=None)
+    return twin
+
+
+def fused_adamw_step(group: dict[str, Any], states: list[dict[str, torch.Tensor]]) -> None:
+    """The kernel of `AdamW(fused=True)`, whose public step costs a small network more than the kernel does."""
+    steps = [state["step"] for state in states]
+    torch._foreach_add_(steps, 1)
+    torch._fused_adamw_(
+        group["params"],
+        [parameter.grad for parameter in group["params"]],
+        [state["exp_avg"] for state in states],
+        [state["exp_avg_sq"] for state in states],
+        [],
+        steps,
+        lr=group["lr"],
+        beta1=group["betas"][0],
+        beta2=group["betas"][1],
+        weight_decay=group["weight_decay"],
+        eps=group["eps"],
+        amsgrad=False,
+        maximize=False,
+    )

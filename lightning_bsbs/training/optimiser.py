@@ -1,0 +1,57 @@
+"""AdamW, with little Python around its step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
+
+from lightning_bsbs.support.torch_internals import fused_adamw_step
+
+
+class LeanAdam(torch.optim.AdamW):
+    """torch's fused AdamW, which on a small network spends most of a step checking and sorting its tensors.
+
+    This calls the same kernel directly. It leaves to its parent the first step, and any with a gradient missing.
+    """
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+        if len(self.state) < len(parameters) or any(parameter.grad is None for parameter in parameters):
+            super().step()
+            return loss
+        with torch.no_grad():
+            for group in self.param_groups:
+                fused_adamw_step(group, [self.state[parameter] for parameter in group["params"]])
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+
+def make_adam(
+    parameters: list[torch.nn.Parameter], *, mixed: bool, clips: bool, **options: Any
+) -> torch.optim.Optimizer:
+    """Under `mixed` precision a fused optimiser unscales gradients itself, and Lightning then refuses to clip them."""
+    if len({(parameter.dtype, parameter.device) for parameter in parameters}) > 1 or mixed:
+        return torch.optim.AdamW(parameters, fused=not clips, **options)
+    return LeanAdam(parameters, fused=True, **options)
+
+
+def with_scheduler(
+    optimizer: torch.optim.Optimizer, make: Callable[[torch.optim.Optimizer], LRScheduler] | None
+) -> Any:
+    """What `configure_optimizers` returns."""
+    if make is None:
+        return optimizer
+    scheduler = make(optimizer)
+    when: dict[str, Any] = {"interval": "step" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch"}
+    if isinstance(scheduler, ReduceLROnPlateau):
+        when |= {"monitor": getattr(scheduler, "monitor", "val/brier"), "strict": False}
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **when}}
