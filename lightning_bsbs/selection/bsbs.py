@@ -51,11 +51,11 @@ class BSBS(Rule):
 
         out = np.zeros(size, bool)
         out[ll] = True
-        extra = out[order]
+        extra = out.take(order)
         stand_in = np.empty(size, np.int32)
         stand_in[ll] = hl  # each hard row takes an easy row's place in the shuffle
         places = np.flatnonzero(extra)
-        order[places] = stand_in[order[places]]
+        order[places] = stand_in.take(order.take(places))
 
         out[hl] = False
         st += st < np.iinfo(st.dtype).max
