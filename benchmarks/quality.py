@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from benchmarks import tables, trees
-from benchmarks.store import baseline_cell, cell, markdown
+from benchmarks.store import baseline_cell, cell, markdown, verdict
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.calibration import fit_calibration, log_softmax
 from lightning_bsbs.decision import Aim
@@ -59,9 +59,9 @@ def main(models):
             for model in models:
                 key = f"quality/{model}/{name}_{fold}"
                 scores = cell(key, partial(run, model, key, x, y, *split))
-                rows.append({"table": name, "model": model, **scores})
+                rows.append({"table": name, "fold": fold, "model": model, **scores})
     results = pd.DataFrame(rows)
-    for metric in results.columns[2:]:
+    for metric in results.columns[3:]:
         mean, spread = (results.pivot_table(metric, "table", "model", how, sort=False) for how in ("mean", "std"))
         parts = {
             "ten tuning tables": mean.drop(list(tables.HELD_OUT)),
@@ -72,6 +72,19 @@ def main(models):
         if metric == "average_precision":
             text += spread.reindex(text.index).map(lambda value: f" ± {value:.1f}" if value == value else "")
         print(f"{metric}\n\n{markdown(text.rename_axis('table'))}")
+    if len(models) > 1:
+        print(markdown(record(results, models[0])))
+
+
+def record(results, model):
+    """The tables on which `model` wins, ties and loses against each rival, by average precision on the same folds."""
+    scores = results.pivot_table("average_precision", ["table", "fold"], "model", sort=False)
+    verdicts = scores.drop(columns=model).rsub(scores[model], axis=0).groupby("table", sort=False).agg(verdict)
+    lists = {
+        rival: {word: f"{(own == word).sum()}: {', '.join(own.index[own == word])}" for word in ("win", "tie", "loss")}
+        for rival, own in verdicts.items()
+    }
+    return pd.DataFrame(lists).T.rename_axis(f"{model} against")
 
 
 if __name__ == "__main__":

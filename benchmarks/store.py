@@ -53,3 +53,8 @@ def markdown(frame):
     frame = frame.reset_index()
     lines = [frame.columns, ["---"] * frame.shape[1], *frame.to_numpy()]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines) + "\n"
+
+
+def verdict(gaps):
+    """Whether a Series of paired differences is a win, a tie or a loss. A lone one has no spread, and is a tie."""
+    return "win" if gaps.mean() > gaps.std() else "loss" if -gaps.mean() > gaps.std() else "tie"

@@ -1,6 +1,7 @@
+import pandas as pd
 import pytest
 
-from benchmarks.store import cells
+from benchmarks.store import cells, verdict
 
 
 def test_a_cell_lasts_as_long_as_the_code_that_made_it(tmp_path, monkeypatch):
@@ -20,3 +21,8 @@ def test_a_cell_lasts_as_long_as_the_code_that_made_it(tmp_path, monkeypatch):
     assert stored(4) == [4, 4]
     with pytest.raises(RuntimeError, match="changed while"):
         cells(package)("other", lambda: (package / "code.py").write_text("three"))
+
+
+def test_a_difference_within_its_paired_spread_is_a_tie():
+    gaps = [1, 2, 3], [-1, 1, 3], [-1, -2, -3], [0, 0], [5]
+    assert [verdict(pd.Series(own)) for own in gaps] == ["win", "tie", "loss", "tie", "tie"]
