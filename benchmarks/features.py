@@ -20,7 +20,7 @@ from benchmarks.baseline import command, default_trainer
 from benchmarks.store import FOLDER, cell, markdown
 from lightning_bsbs import BSBSCallback, BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule, predict
 from lightning_bsbs.compare import compare
-from lightning_bsbs.training.fit import FollowRecipe
+from lightning_bsbs.training.fit import BestEpoch, FollowRecipe
 
 EPOCHS = 5
 FITS = {
@@ -79,11 +79,15 @@ def seconds(job):
 
 
 def python_fit(data, model=None, bsbs=None):
-    selection = BSBSCallback(**bsbs or {})
+    model, data, selection = (
+        ImbalancedClassifier(**model or {}),
+        ImbalancedDataModule(**data),
+        BSBSCallback(**bsbs or {}),
+    )
     with default_trainer(
-        max_epochs=EPOCHS, callbacks=[selection, FollowRecipe(selection, open_ended=False)]
+        max_epochs=EPOCHS, callbacks=[selection, FollowRecipe(data, selection, BestEpoch(), False)]
     ) as trainer:
-        trainer.fit(ImbalancedClassifier(**model or {}), ImbalancedDataModule(**data))
+        trainer.fit(model, data)
 
 
 def configured(subcommand, config, scratch, *args):

@@ -5,9 +5,8 @@ import json
 import os
 from pathlib import Path
 
-from lightning_bsbs.cli.presets import FOLDER as PRESETS
-
 import lightning_bsbs
+from lightning_bsbs.cli.parser import PRESETS
 from lightning_bsbs.support.atomic import replacing
 
 BENCHMARKS = Path(__file__).parent

@@ -48,13 +48,9 @@ def _run(args: list[str]) -> int:
     from lightning_bsbs.training.quiet import hide_advice
 
     hide_advice()
-    return (
-        check.main(args)
-        if command == "check"
-        else compare.main(args)
-        if command == "compare"
-        else run.main(command, args)
-    )
+    if command == "check":
+        return check.main(args)
+    return compare.main(args) if command == "compare" else run.main(command, args)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,17 @@ class UsageError(ValueError):
     """A mistake that the user can mend. The command line prints it without a traceback."""
 
 
+class NoEffect(UsageError):
+    """An option that would be ignored."""
+
+    def __init__(self, option: str, reason: str = "") -> None:
+        super().__init__(option, reason)
+        self.option, self.reason = option, reason
+
+    def __str__(self) -> str:
+        return f"{self.option} has no effect {self.reason}. Leave it out."
+
+
 def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the known names nearest to `name`, or else lists them."""
     spelled = {str(option).casefold(): str(option) for option in known}

@@ -181,7 +181,8 @@ def test_an_aim_is_delivered_under_weights_and_at_another_mix(aim):
     even = trained([], "--model.aim", aim, start=balanced(seed=4))
     wanted = float(aim.partition(":")[2] or 0.66)  # the last is the best macro F1 that these rows allow
     for got in (weighted, predict(even / "checkpoints/best.ckpt", FRESH, mix=SHARE)):
-        assert -0.05 < level(got) - wanted < (0.15 if "precision" in aim else 0.04)
+        # Few majority rows lie above a precision's threshold, which gives it a standard deviation of 0.06.
+        assert level(got) == pytest.approx(wanted, abs=0.15 if "precision" in aim else 0.04)
 
 
 def test_an_aim_out_of_reach_is_announced_or_refused_before_training(capsys):
@@ -203,7 +204,7 @@ def test_training_rows_in_a_test_file_are_counted_and_kept_out_of_its_scores(lea
     best = trained([], "--model.costs", costs, "--trainer.max_epochs", 5) / "checkpoints/best.ckpt"
     pd.concat([fresh, rows(3000, seed=0)[:leaked]]).to_csv("test.csv", index=False)
     assert bsbs("test", "--ckpt_path", best, "--data.path", "test.csv") == 0
-    assert f"{leaked} of {600 + leaked:,} rows are training rows" in capsys.readouterr().out
+    assert f"{leaked} of {600 + leaked:,} validation or test rows are training rows" in capsys.readouterr().out
     scores, got = json.loads((latest_run(".") / "metrics.json").read_text()), predict(best, fresh)
     assert scores["test/roc_auc"] == pytest.approx(metrics.roc_auc_score(fresh.y, got.p_1))
     assert scores["test/cost"] == pytest.approx(((got.prediction != fresh.y) * (1 + 4 * fresh.y)).mean())
@@ -213,7 +214,10 @@ def test_rows_of_a_trained_group_stay_out_of_a_test_files_scores(capsys):
     FRESH[:300].assign(patient=range(950, 1250)).to_csv("test.csv", index=False)
     start = rows(1000, seed=0).assign(patient=range(1000))
     trained([], "--data.group", "patient", "--data.test_path", "test.csv", "--trainer.max_epochs", 1, start=start)
-    assert re.search(r"(?s)50 rows are of groups that were trained on.*250 test rows", capsys.readouterr().out)
+    assert re.search(
+        r"(?s)50 of 300 validation or test rows are of groups that were trained on.*250 test rows",
+        capsys.readouterr().out,
+    )
 
 
 def test_the_estimator_counts_copies_once_and_weights_as_rows():
@@ -223,3 +227,10 @@ def test_the_estimator_counts_copies_once_and_weights_as_rows():
     x = files.train.filter(like="x").to_numpy()
     model = BSBSClassifier("fast", random_state=0).fit(x, files.train.y, files.train.w)
     assert model.predict_proba(FRESH.filter(like="x").to_numpy())[:, 1].mean() == pytest.approx(SHARE, rel=0.15)
+
+
+def test_rows_that_the_threshold_was_tuned_on_stay_out_of_the_test_scores(capsys):
+    FRESH[:500].to_csv("val.csv", index=False)
+    FRESH[400:900].to_csv("test.csv", index=False)
+    trained([], "--data.val_path", "val.csv", "--data.test_path", "test.csv", "--trainer.max_epochs", 1)
+    assert re.search(r"(?s)500 validation rows.*400 test rows", capsys.readouterr().out)

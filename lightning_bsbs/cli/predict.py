@@ -10,11 +10,11 @@ from lightning_bsbs.cli.parser import Parser, typed
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.options import READING, DataOptions
+from lightning_bsbs.inputs.options import PREDICTING, DataOptions
 from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.model.predictor import Predictor, load
 
-DATA = [f"data.{name}" for name in ("path", "dataset", "id", "image", "transform", "num_workers", *READING)]
+DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTING)]
 """The data's options that count here."""
 
 

@@ -81,7 +81,9 @@ class Results(LastWords):
                         f"{split}/{name}", pixels, trainer.global_step, dataformats="HWC"
                     )
         if part.seen:
-            print("The model was trained on these rows or their groups, so the scores say little about new ones.")
+            print(
+                "The model was trained or tuned on these rows or their groups, so the scores say little about new ones."
+            )
         rule = "raw argmax" if aim.name == "argmax" else f"decisions for {aim}"
         Console(highlight=False).print(summary_table(f"{len(outcome.y):,} {rows}, {rule}", outcome, names))
 

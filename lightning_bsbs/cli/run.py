@@ -1,5 +1,6 @@
 """`fit`, `validate`, `test` and `predict`, on a Lightning Trainer."""
 
+import json
 import os
 import warnings
 from argparse import SUPPRESS
@@ -19,7 +20,7 @@ from lightning_bsbs.cli.parser import Parser, typed
 from lightning_bsbs.cli.predict import add_output, check_output
 from lightning_bsbs.cli.results import FitResults, Predictions, Results
 from lightning_bsbs.cli.run_folder import Checkpoints, requeued, run_folder
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.inputs.image_files import split_folders
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.report.hard_rows import HardRows
@@ -28,6 +29,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fit import BestEpoch, fit, make_trainer
 from lightning_bsbs.training.module import ImbalancedClassifier
 
+UNSET = "unset"
 TRAINING = (
     *("bsbs", "patience", "optimizer", "lr_scheduler", "trainer.max_epochs", "trainer.max_steps"),
     *(f"model.{name}" for name in ("members", "loss", "ensemble", "effort", "lr", "weight_decay", "calibrate")),
@@ -46,6 +48,21 @@ IGNORED = {
 def main(command: str, args: list[str]) -> int:
     parser = _parser(command)
     config = _parse(parser, command, args)
+    format_1 = config.pop("weights_only") != UNSET
+    del config["verbose"]
+    try:
+        _run(command, parser, config)
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from error
+    except NoEffect as idle:
+        if not format_1 or idle.option in args:
+            raise
+        print(f"The config's {idle.option} has no effect {idle.reason}, and is passed over.")
+        return main(command, [*args, idle.option, json.dumps(parser.get_default(idle.option[2:])).strip('"')])
+    return 0
+
+
+def _run(command: str, parser: Parser, config: Any) -> None:
     if config.seed_everything is not False:
         config.seed_everything = seed_everything(
             None if config.seed_everything is True else config.seed_everything, True
@@ -55,27 +72,23 @@ def main(command: str, args: list[str]) -> int:
     model = ImbalancedClassifier(**made.model, optimizer=made.optimizer, lr_scheduler=made.lr_scheduler)
     options = vars(made.trainer).copy()
     warnings.filterwarnings("ignore", "The aim .* is out of reach")  # the results say so
-    try:
-        if command == "predict":
-            options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
-            options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output)]
-            make_trainer(**options).predict(model, data, return_predictions=False, ckpt_path=config.ckpt_path)
-            return 0
-        root = options["default_root_dir"] or Path.cwd()
-        resumed = requeued(root, text) if command == "fit" else None
-        with run_folder(root, text) as folder:
-            options |= {"default_root_dir": folder, "logger": _loggers(folder, options["logger"])}
-            options["callbacks"] = specs.as_list(options["callbacks"])
-            if command == "fit":
-                _fit(model, data, made, folder, resumed or config.ckpt_path, options)
-            else:
-                options["callbacks"].append(Results(folder))
-                trainer = make_trainer(**options | {"enable_checkpointing": False})
-                score = trainer.test if command == "test" else trainer.validate
-                score(model, datamodule=data, ckpt_path=config.ckpt_path, verbose=False)
-    except MisconfigurationException as error:
-        raise UsageError(str(error)) from error
-    return 0
+    if command == "predict":
+        options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
+        options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output)]
+        make_trainer(**options).predict(model, data, return_predictions=False, ckpt_path=config.ckpt_path)
+        return
+    root = options["default_root_dir"] or Path.cwd()
+    resumed = requeued(root, text) if command == "fit" else None
+    with run_folder(root, text) as folder:
+        options |= {"default_root_dir": folder, "logger": _loggers(folder, options["logger"])}
+        options["callbacks"] = specs.as_list(options["callbacks"])
+        if command == "fit":
+            _fit(model, data, made, folder, resumed or config.ckpt_path, options)
+        else:
+            options["callbacks"].append(Results(folder))
+            trainer = make_trainer(**options | {"enable_checkpointing": False})
+            score = trainer.test if command == "test" else trainer.validate
+            score(model, datamodule=data, ckpt_path=config.ckpt_path, verbose=False)
 
 
 def _fit(
@@ -88,6 +101,8 @@ def _fit(
 ) -> None:
     given = options.pop("callbacks")
     selection = next((callback for callback in given if isinstance(callback, BSBSCallback)), made.bsbs)
+    if selection is not made.bsbs and (made.bsbs.named or made.bsbs.noise):
+        raise UsageError("Selection is set twice: by --bsbs, and by a BSBSCallback in --trainer.callbacks. Keep one.")
     saves = options["enable_checkpointing"] is not False and not options["fast_dev_run"]
     best, hard_rows = Checkpoints(folder, made.patience) if saves else BestEpoch(made.patience), HardRows(data)
     callbacks = [*(callback for callback in given if callback is not selection), hard_rows]
@@ -116,24 +131,19 @@ def _parser(command: str) -> Parser:
     parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
     parser.set_defaults({"trainer.log_every_n_steps": 1})
     for stored in ("--weights_only", "--verbose"):  # configs of format 1 have these
-        parser.add_argument(stored, type=bool | None, help=SUPPRESS)
+        parser.add_argument(stored, type=bool | str | None, default=UNSET, help=SUPPRESS)
     return parser
 
 
 def _parse(parser: Parser, command: str, args: list[str]) -> Any:
     if ignored := typed(args, *IGNORED[command]):
-        raise UsageError(f"{ignored[0]} has no effect on `{command}`. Leave it out.")
+        raise NoEffect(ignored[0], f"on `{command}`")
     # A run's config.yaml has a ckpt_path of its own, which must not undo one that was typed before it.
     config = parser.read([*args, *(part for pair in pairwise(args) if pair[0] == "--ckpt_path" for part in pair)])
-    del config["weights_only"], config["verbose"]
     if "--bsbs.k" in args and config.bsbs.k == 0 and not typed(args, "bsbs.noise"):
         config.bsbs.noise = None  # off is off, also for the noise of a preset
-    if "--data.path" in args and command != "fit":  # these are the rows to score, whatever else a config names
-        for name in ("val_path", "test_path", "dataset"):
-            config.data[name] = config.data[name] if f"--data.{name}" in args else None
-        path = Path(str(config.data.path)).expanduser()
-        if (own := {"test": "test_path", "validate": "val_path"}.get(command)) and not split_folders(path):
-            config.data[own] = config.data[own] or config.data.path
+    if "--data.path" in args and command != "fit":
+        _score_only_the_path(config.data, command, args)
     if config.ckpt_path is not None:
         config.ckpt_path = str(Path(config.ckpt_path).expanduser())
         read_checkpoint(config.ckpt_path)  # Lightning would not say what is wrong with it, and might run its code
@@ -142,6 +152,15 @@ def _parse(parser: Parser, command: str, args: list[str]) -> Any:
     if command == "predict":
         check_output(config)
     return config
+
+
+def _score_only_the_path(data: Any, command: str, args: list[str]) -> None:
+    """A typed path has the rows to score, whatever else a config names, and even if they are the training rows."""
+    for name in ("val_path", "test_path", "dataset"):
+        data[name] = data[name] if f"--data.{name}" in args else None
+    own = {"test": "test_path", "validate": "val_path"}.get(command)
+    if own and not split_folders(Path(str(data.path)).expanduser()):
+        data[own] = data[own] or data.path
 
 
 def _loggers(folder: Path, given: Any) -> Any:

@@ -14,8 +14,9 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lightning_bsbs.errors import require
+from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.fit import BestEpoch
@@ -48,7 +49,7 @@ def run_folder(root: str | Path, config: str) -> Iterator[Path]:
         (folder / f"slurm_job_{job}").touch()
     try:
         yield folder
-    except Exception:
+    except (UsageError, MisconfigurationException):
         if not any(folder.glob("checkpoints/*")) and not (folder / "metrics.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
@@ -97,7 +98,7 @@ class Checkpoints(BestEpoch, Checkpoint):
         """A resumed run has a folder of its own, and takes the best so far along."""
         earlier = Path(trainer.ckpt_path).with_name("best.ckpt") if trainer.ckpt_path else None
         if not trainer.strategy.broadcast(earlier is not None and earlier.is_file()):
-            self.losses = [inf] * len(self.losses)
+            super().on_fit_start(trainer, pl_module)
         elif trainer.is_global_zero and earlier is not None:
             self.best.parent.mkdir(parents=True, exist_ok=True)
             for source, target in ((earlier, self.best), (Path(str(trainer.ckpt_path)), self.last)):

@@ -74,12 +74,12 @@ def remedies_of(grid: Options | list[Options], data: Options, model: Options) ->
 
 
 def with_equals(remedies: list[Remedy]) -> list[Remedy]:
-    """The remedies, and plain training with as many networks as each ensemble has. Averaging alone is no remedy."""
+    """The remedies, and plain training with as many networks as each has. Averaging alone is no remedy."""
     plain, found = remedies[0], {}
     for remedy in remedies:
-        ensemble = ImbalancedClassifier(ensemble=remedy.model["ensemble"]).ensemble
-        networks = ensemble and (remedy.model.get("members") or ensemble.size or 1) * ensemble.rounds
-        if networks and networks != plain.model.get("members", 1):
+        built = ImbalancedClassifier(members=remedy.model.get("members"), ensemble=remedy.model["ensemble"])
+        networks = (built.members or 1) * (built.ensemble.rounds if built.ensemble else 1)
+        if networks != (plain.model.get("members") or 1):
             name = f"plain, {networks} members"
             found[name] = replace(plain, name=name, model=plain.model | {"members": networks}, against=name)
             remedy = replace(remedy, against=name)

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from lightning_bsbs import tables
+from lightning_bsbs import specs, tables
 from lightning_bsbs.compare.cells import Record
 from lightning_bsbs.compare.grid import UNTOUCHED, Options, Remedy
 from lightning_bsbs.compare.ranking import rank
+from lightning_bsbs.ensembles import Ensemble
 from lightning_bsbs.model.metrics import over_classes
 from lightning_bsbs.selection import Noise
 from lightning_bsbs.support.atomic import replacing
-from lightning_bsbs.training.module import ImbalancedClassifier
 
 COLUMNS = ["remedy", "fold", "seed", "epochs", "seconds", "preparing_seconds", "error"]
 FULL_BAG = 20
@@ -34,6 +34,7 @@ def write_outputs(
     metric: str,
     max_epochs: int | None,
     quick: Options,
+    effort: str | None,
 ) -> pd.DataFrame:
     """Returns the ranking. `quick` has the model's options that only served to make the comparison quick."""
     from lightning_bsbs.compare.page import render
@@ -57,7 +58,7 @@ def write_outputs(
     by_default = {name: value for name, value in plain.model.items() if name not in UNTOUCHED}
     winner = winner or replace(plain, name="plain `bsbs fit`, since nothing clearly wins", model=by_default, bsbs={})
     for file, remedy in (("baseline.yaml", plain), ("winner.yaml", winner)):
-        _write_config(folder / file, _at_full_strength(remedy, quick), max_epochs)
+        _write_config(folder / file, _at_full_strength(remedy, quick, effort), max_epochs)
     _write_tensorboard(folder / "tensorboard", records, list(ranking.index))
     return ranking
 
@@ -74,12 +75,12 @@ def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
     return record["scores"] | {f"test/{name}": value for name, value in over_classes(filled).items()}
 
 
-def _at_full_strength(remedy: Remedy, quick: Options) -> Remedy:
+def _at_full_strength(remedy: Remedy, quick: Options, effort: str | None) -> Remedy:
     model = {name: value for name, value in remedy.model.items() if name not in quick or value != quick[name]}
-    bag = ImbalancedClassifier(ensemble=model.get("ensemble")).ensemble
+    bag = model.get("ensemble") and specs.build(Ensemble, model["ensemble"], "ensemble")
     if "members" in quick and bag and bag.size:
         model["members"] = model.get("members") or max(bag.size, FULL_BAG)
-    return replace(remedy, model=model | ({"effort": quick["effort"]} if quick.get("effort") else {}))
+    return replace(remedy, model=model | ({"effort": effort} if effort and "net" not in model else {}))
 
 
 def _write_config(file: Path, remedy: Remedy, max_epochs: int | None) -> None:

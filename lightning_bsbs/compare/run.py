@@ -15,21 +15,20 @@ import torch
 from filelock import FileLock, Timeout
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from lightning_bsbs import specs
 from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, stored, train_stacks
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.data.schema import ENCODERS
-from lightning_bsbs.data.sources import mark_copies, read_labels, read_training, sources_of
+from lightning_bsbs.data.sources import mark_copies, read_held_out, read_labels, read_training, sources_of
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples, read
+from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.model.decision import Aim
 from lightning_bsbs.model.metrics import HEADLINE
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.console import say
-from lightning_bsbs.training.module import ImbalancedClassifier
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
@@ -65,7 +64,7 @@ def compare(
         accelerator: cpu, cuda, or auto for GPUs where there are some.
     """
     model, folder = dict(model or {}), Path(output)
-    aim = ImbalancedClassifier(aim=model.get("aim"), costs=model.get("costs")).untuned.aim.name
+    aim = Aim.of(model.get("aim"), model.get("costs")).name
     metric = metric or (aim if aim in HEADLINE else "cost" if aim == "costs" else "average_precision")
     require(metric in (*HEADLINE, "loss", "cost"), "--metric", metric, f"one of {', '.join(HEADLINE)}, loss or cost")
     require(metric != "cost" or "costs" in model, "--metric", metric, "used with --model.costs")
@@ -82,9 +81,8 @@ def compare(
     given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
     samples = read_training(given.get("train"), options)
-    roles = {role: name for role, name in options.roles.items() if role != "time"}
     sources = {"train": samples} | {
-        split: read(source, options.reading, {}, roles, text=specs.as_list(options.categorical))
+        split: read_held_out(source, options)
         for split, source in given.items()
         if split == "val" or (split == "test" and folds == 1)  # a winner must not be chosen on the user's test rows
     }
@@ -94,12 +92,8 @@ def compare(
     splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
     lazy = not ENCODERS[samples.kind].in_memory
     is_table = not lazy and samples.inputs.ndim == 2
-    quick: Options = {}
-    if is_table and model.get("net") is None:
-        effort = model.pop("effort", None)
-        quick = {"net": {"class_path": "TableNet", "init_args": {"effort": effort or "fast"}}}
-        quick |= {} if "members" in model else {"members": 1}
-        model, quick = quick | model, quick | {"effort": effort}
+    quick = _quick(model) if is_table and model.get("net") is None else {}
+    given_model, model = model, {name: value for name, value in model.items() if not quick or name != "effort"} | quick
     asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
     remedies = with_equals(asked)
     members: Any = model.get("members") or 1
@@ -115,7 +109,7 @@ def compare(
         records = _train(stacks, sources, splits, folder / "cells", jobs or _jobs(gpus, is_table), run)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
-        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick)
+        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, given_model.get("effort"))
     failed = [record for record in records if record["error"]]
     if len(failed) == len(records):
         raise UsageError(f"Every cell failed. The first: {failed[0]['error']}")
@@ -123,6 +117,12 @@ def compare(
     if failed:
         say(f"{len(failed)} cells failed. The first, {failed[0]['remedy']}: {failed[0]['error']}")
     return ranking
+
+
+def _quick(model: Options) -> Options:
+    """What makes the default network for tables cheap enough for a grid, unless the user asks for more."""
+    net = {"class_path": "TableNet", "init_args": {"effort": model.get("effort", "fast")}}
+    return {"net": net} if "members" in model else {"net": net, "members": 1}
 
 
 def _jobs(gpus: int, is_table: bool) -> int:

@@ -1,10 +1,12 @@
 """The rows of a fit, split and encoded."""
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -81,23 +83,26 @@ def prepare(
         earlier: That of a model that trains on. Its encoder stays, and so does its split, given the same data.
     """
     options.refuse([f"{part}_size" for part in ("val", "test") if part in sources], "when such rows are given")
-    folds = 0 if "val" in sources or options.val_size == 0 else folds or int(bool(options.val_size))
-    holds_out = bool(folds or options.test_size or "val" in sources)
-    needed = bool(network or folds or options.test_size or options.resampler)
-    labels, y = read_labels(samples, sources.get("val"), options, needed)
-    settled = not labels.names or samples.preset is not None
-    copies = np.zeros(len(y), bool) if settled else mark_copies(samples, y, options)
+    if "val" in sources or options.val_size == 0:
+        folds = 0
+    elif options.val_size:
+        folds = 1
+    carves = bool(folds or options.test_size)
+    labels, y = read_labels(samples, sources.get("val"), options, needed=bool(network or carves or options.resampler))
+    searched = labels.names and samples.preset is None
+    copies = mark_copies(samples, y, options) if searched else np.zeros(len(y), bool)
     # With nothing held out, nothing can leak, and the rows train as they are.
-    split, notes = splits.split_of(samples, y, in_use(samples, y) & ~(copies & holds_out), options, folds, seed)
-    settings = repr((options.val_size, options.test_size, options.gap, options.drop, options.categorical))
-    if earlier and len(earlier.split) == len(y) and seed == earlier.seed and earlier.settings in (None, settings):
-        split = earlier.split
+    used = in_use(samples, y) & ~copies if carves or "val" in sources else in_use(samples, y)
+    split, split_notes = splits.split_of(samples, y, used, options, folds, seed)
 
     trains = splits.trained_on(split)
     own = samples if len(trains) == len(y) else samples.take(trains)
     encoder = earlier.encoder if earlier else ENCODERS[samples.kind].fit(own, options, network or MLP())
-    whole, used = part_of(samples, y, encoder, options), split >= splits.TRAIN
-    marks, real = encoder.marks(whole.rows), whole.only(np.flatnonzero(used & ~copies)).truth()
+    whole, settings = part_of(samples, y, encoder, options), _settings(samples, sources, options, seed)
+    if earlier and earlier.fingerprint == whole.fingerprint() and earlier.settings in (None, settings):
+        split = _still_valid(earlier.split, whole, used)
+    marks, learnt = encoder.marks(whole.rows), split >= splits.TRAIN
+    real = whole.only(np.flatnonzero(learnt & ~copies)).truth()
     schema = Schema(
         labels,
         encoder,
@@ -106,33 +111,59 @@ def prepare(
         settings,
         split,
         whole.fingerprint(),
-        marks=marks[used] if len(marks) else marks,
+        marks=marks[learnt] if len(marks) else marks,
+        val_marks=marks[:0],
         groups=np.unique([] if real.groups is None else real.groups),
         mix=real.prior(len(labels.names)),
     )
-    layouts = {"val": splits.layout_of(split), "test": np.flatnonzero(split == splits.TEST)}
-    parts = {name: whole.only(layout, notes=()) for name, layout in layouts.items() if layout.size}
-    for name in sources.keys() - {"train"}:
-        if (part := schema.read(sources[name], options)).layout.size:
-            parts[name] = schema.unseen(part)
-    require("val" in parts or "val" not in sources, "The number of validation rows with a label", 0, "above 0")
+    schema, val, test = _held_out(schema, whole, real, sources, options, earlier)
 
-    val, test = parts.get("val"), parts.get("test")
-    schema = _at_real_mix(schema, real, val if "val" in sources else None, options, earlier)
-    mix = schema.mix if schema.weighted else None
-    val = val and replace(val, tunes=True, mix=mix)
-    test = test and replace(test, mix=None if options.mix is None else mix)
-    if val:
-        _check_validation(val, schema, earlier, chosen="val" in sources or samples.times is not None)
-        schema = replace(schema, tuned_on=val.fingerprint())
+    trains = splits.trained_on(split)
     notes = [
         *encoder.describe(samples, whole.rows, trains),
         *_class_notes(schema.labels, y, copies, trains, val),
         *(note for part in (whole, val, test) if part for note in part.notes),
-        *notes,
+        *split_notes,
         *([_EVENED] if schema.weighted and options.mix is None else []),
     ]
     return Prepared(schema, whole.only(trains), val, test, notes)
+
+
+def _settings(samples: Samples, sources: dict[str, Any], options: DataOptions, seed: int) -> str:
+    columns = [None if own is None else zlib.crc32(own.tobytes()) for own in (samples.groups, samples.times)]
+    named = options.val_size, options.test_size, options.gap, options.drop, options.categorical
+    return repr((seed, sorted(sources), *columns, *named))
+
+
+def _still_valid(split: np.ndarray, whole: Part, used: np.ndarray) -> np.ndarray:
+    """A stored split of the same rows. One of format 1 may have copies, or a group, on both sides."""
+    groups, inside = whole.samples.groups, split != splits.UNUSED
+    straddled = groups is not None and pd.Series(split[inside]).groupby(groups[inside]).nunique().max() > 1
+    copied = np.bincount(whole.y[inside], ~used[inside]) > 0.01 * np.bincount(whole.y[inside])
+    if straddled or copied.any():
+        raise UsageError("That run has copies or groups on both sides of its split, so its scores are wrong. Fit anew.")
+    return split
+
+
+def _held_out(
+    schema: Schema, whole: Part, real: Truth, sources: dict[str, Any], options: DataOptions, earlier: Schema | None
+) -> tuple[Schema, Part | None, Part | None]:
+    """The validation and test rows at the real class mix, and the schema that knows of them."""
+
+    def part(name: str, layout: np.ndarray) -> Part | None:
+        found = schema.read(sources[name], options) if name in sources else whole.only(layout, notes=())
+        return None if not found.layout.size else schema.unseen(found) if name in sources else found
+
+    val = part("val", splits.layout_of(schema.split))
+    require(val is not None or "val" not in sources, "The number of validation rows with a label", 0, "above 0")
+    schema = _at_real_mix(schema, real, val if "val" in sources else None, options, earlier)
+    if val:
+        val = replace(val, tunes=True, mix=schema.mix if schema.weighted else None)
+        _check_validation(val, schema, earlier, chosen="val" in sources or whole.samples.times is not None)
+        val_marks = schema.encoder.marks(val.rows) if "val" in sources else schema.val_marks
+        schema = replace(schema, tuned_on=val.fingerprint(), val_marks=val_marks)
+    test = part("test", np.flatnonzero(schema.split == splits.TEST))
+    return schema, val, test and replace(test, mix=None if options.mix is None else schema.mix)
 
 
 _EVENED = (

@@ -24,6 +24,7 @@ from lightning_bsbs.nets import MLP
 ENCODERS: dict[str, type[Encoder]] = {
     encoder.kind: encoder for encoder in (TableEncoder, ArrayEncoder, ImageEncoder, DatasetEncoder)
 }
+ARRAYS = ("marks", "val_marks", "groups", "mix")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,13 @@ class Schema:
     roles: dict[str, str]
     seed: int
     settings: str | None
-    """The options that decided the split and the columns."""
+    """What decided the split and the columns, beside the rows."""
     split: np.ndarray
     fingerprint: int
     marks: np.ndarray
     """What the rows that it trained or validated on are known by."""
+    val_marks: np.ndarray
+    """The same for validation rows of the user's own."""
     groups: np.ndarray
     mix: np.ndarray
     """The real class mix."""
@@ -62,7 +65,7 @@ class Schema:
         samples = read(source, options.reading, required, roles, *self.encoder.columns)
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)
         encoder = self._encoder_for(samples, options)
-        part = part_of(samples, y, encoder, options)
+        part = part_of(samples if labelled else replace(samples, weights=None), y, encoder, options)
         notes = (*part.notes, *encoder.doubts(samples, part.rows))
         mix = None if options.mix is None else class_mix(options.mix, self.mix, self.labels)
         return replace(part, notes=notes, mix=mix)
@@ -71,8 +74,9 @@ class Schema:
         """The part without training rows and the rows of their groups. If that leaves none, it is marked as `seen`."""
         rows = part.order
         copies = related = np.zeros(len(rows), bool)
-        if len(self.marks) and len(marks := self.encoder.marks(part.rows)):
-            copies = self.encoder.known(self.marks, marks[rows])
+        for known in (self.marks, self.val_marks[: 0 if part.tunes else None]):
+            if len(known) and len(marks := self.encoder.marks(part.rows)):
+                copies = copies | self.encoder.known(known, marks[rows])
         if part.samples.groups is not None:
             related = np.isin(part.samples.groups[rows], self.groups) & ~copies
         if (copies | related).mean() > 0.99 or (copies.any() and not self.complete):
@@ -103,7 +107,7 @@ class Schema:
             "labels": self.labels.state_dict(),
             "encoder": {"kind": self.encoder.kind, "state": self.encoder.state_dict()},
             "split": zlib.compress(self.split.tobytes(), 1),
-            **{name: torch.from_numpy(getattr(self, name)) for name in ("marks", "groups", "mix")},
+            **{name: torch.from_numpy(getattr(self, name)) for name in ARRAYS},
         }
 
     @classmethod
@@ -112,7 +116,7 @@ class Schema:
             "labels": tables.Labels.from_state(state["labels"]),
             "encoder": ENCODERS[state["encoder"]["kind"]].from_state(state["encoder"]["state"]),
             "split": np.frombuffer(zlib.decompress(state["split"]), np.int8),
-            **{name: state[name].cpu().numpy() for name in ("marks", "groups", "mix")},
+            **{name: state[name].cpu().numpy() for name in ARRAYS},
         }
         return cls(**state | parts)
 

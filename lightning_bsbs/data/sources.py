@@ -47,10 +47,16 @@ def read_training(source: Any, options: DataOptions) -> Samples:
         options.refuse(("target", "image", *READING), "for data that is no table")
     if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
         source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
-    typed = [part for name in map(str, specs.as_list(options.categorical)) for part in (name, *name.split(","))]
-    samples = read(source, options.reading, options.roles, text=typed)
+    samples = read(source, options.reading, options.roles, text=_typed(options))
     options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
     return samples
+
+
+def read_held_out(source: Any, options: DataOptions) -> Samples:
+    """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
+    needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
+    optional = {role: name for role, name in options.roles.items() if role != "time"}
+    return read(source, options.reading, needed, optional, text=_typed(options))
 
 
 def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
@@ -60,8 +66,7 @@ def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) 
     values = samples.targets()
     labels = tables.Labels.fit(values, options.positive)
     if val is not None:
-        roles = {role: name for role, name in options.roles.items() if role in ("target", "image")}
-        extra = read(val, options.reading, roles).targets()
+        extra = read_held_out(val, options).targets()
         try:
             labels.encode(extra)
         except UsageError:  # a class that only the validation rows have
@@ -87,6 +92,10 @@ def _dataset_labels(samples: Samples, options: DataOptions, needed: bool) -> tup
     require(y.min() >= 0, "A dataset's lowest class number", int(y.min()), "0 or more")
     found = tables.Labels.fit(pd.Series(y, name="label"), options.positive) if needed else tables.Labels([0], 0)
     return tables.Labels(list(range(y.max() + 1)), int(found.names[found.positive])), y
+
+
+def _typed(options: DataOptions) -> list[str]:
+    return [part for name in map(str, specs.as_list(options.categorical)) for part in (name, *name.split(","))]
 
 
 def _is_matrix(dataset: Any) -> bool:

@@ -4,9 +4,11 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,18 @@ from lightning_bsbs.errors import UsageError
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 SPLIT_FOLDERS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
 MOST_PIXELS = 80_000_000
+T = TypeVar("T")
+
+
+def per_file(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Remembers what `read` finds in a file, until that changes. A fit asks several times."""
+    remembered = lru_cache(2**18)(lambda file, stamp: read(file))
+
+    def cached(file: str) -> T:
+        stat = path.stat() if (path := Path(file)).exists() else None
+        return remembered(file, stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+
+    return cached
 
 
 def is_images(path: str | os.PathLike[str]) -> bool:
@@ -66,16 +80,19 @@ def decode(file: str, channels: int, side: int | None) -> tuple[np.ndarray, floa
         if side:
             opened.draft(None, (side, side))
         image = ImageOps.exif_transpose(opened)
-    full = 255.0
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to 8 bits
-        full, image = 1.0 if image.mode == "F" else 65535.0, image.convert("F")
-    else:
-        if image.has_transparency_data:  # on grey, which hides neither black nor white drawings
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
+    image, full = flattened(image, channels)
     if side and image.size != (side, side):
         image = image.resize((side, side), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)), full
+
+
+def flattened(image: Image.Image, channels: int) -> tuple[Image.Image, float]:
+    """The image in grey or RGB without transparency, and the value of white."""
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to 8 bits
+        return image.convert("F"), 1.0 if image.mode == "F" else 65535.0
+    if image.has_transparency_data:  # on grey, which hides neither black nor white drawings
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB"), 255.0
 
 
 def scaled(pixels: np.ndarray, full: float, channels: int) -> Tensor:
@@ -87,12 +104,6 @@ def glimpse(file: str) -> int:
     """Tells files apart by their size and first bytes."""
     with Path(file).open("rb") as opened:
         return zlib.crc32(opened.read(8192)) + (Path(file).stat().st_size << 32)
-
-
-def normalisation(channels: int) -> tuple[Tensor, Tensor]:
-    """The mean and the standard deviation by which every image is normalised: ImageNet's."""
-    mean, std = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]) if channels == 3 else ([0.449], [0.226])
-    return torch.tensor(mean).view(-1, 1, 1), torch.tensor(std).view(-1, 1, 1)
 
 
 def shift(image: Tensor) -> Tensor:
@@ -109,6 +120,7 @@ def _walk(folder: Path) -> list[Path]:
     return inner + [path for path in shown if path.suffix.lower() in SUFFIXES and not path.is_dir()]
 
 
+@per_file
 def _inspect(file: str) -> tuple[float, bool, str | None]:
     try:
         with Image.open(file) as image:

@@ -14,6 +14,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageOps
 
+from lightning_bsbs.inputs.image_files import flattened, per_file
+
 WAVES = 12
 PATTERN, MEANS, TINTS, CONTRAST, SIDE = slice(0, 56), slice(56, 59), slice(59, 62), 62, 63
 UNIT = 250
@@ -42,6 +44,7 @@ def among(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
     return _firsts(np.concatenate([known, signatures]), chains=True)[len(known) :] < len(known)
 
 
+@per_file
 def _signature(file: str) -> np.ndarray:
     pixels, side = _read(file)
     rows, columns = (_cosines(length) for length in pixels.shape[:2])
@@ -50,7 +53,12 @@ def _signature(file: str) -> np.ndarray:
     contrast = np.linalg.norm(brightness)
     pattern = brightness / max(contrast, 0.01)
     tones = [waves[0, 0], *waves[0, 1:] + 128, *colours @ pattern + 128, np.linalg.norm(colours)]
-    return np.r_[UNIT * pattern + 128, tones, 40 * np.log1p(contrast), 16 * np.log2(side)].round().clip(0, 255)
+    return (
+        np.r_[UNIT * pattern + 128, tones, 40 * np.log1p(contrast), 16 * np.log2(side)]
+        .round()
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
 
 
 def _read(file: str) -> tuple[np.ndarray, int]:
@@ -58,13 +66,7 @@ def _read(file: str) -> tuple[np.ndarray, int]:
     with Image.open(file) as opened:
         side = min(opened.size)
         drafted = opened.draft(None, (256, 256))
-        image, white = opened.copy(), 255
-    if image.mode.startswith(("I", "F")):
-        image, white = image.convert("F"), 1 if image.mode == "F" else 65535
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA")).convert("RGB")
-    else:
-        image = image.convert("RGB")
+        image, white = flattened(opened.copy(), 3)
     if max(image.size) > 512:
         image = image.resize((256, 256), Image.Resampling.BILINEAR, drafted[1] if drafted else None)
     pixels = np.nan_to_num(np.atleast_3d(np.asarray(ImageOps.exif_transpose(image), np.float32))) * (255 / white)

@@ -5,11 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from lightning_bsbs import specs, tables
-from lightning_bsbs.errors import require
+from lightning_bsbs.errors import NoEffect, require
 
 ROLES = ("target", "image", "group", "time", "weight", "id")
 """The options that name a column which is no feature."""
 READING = ("separator", "decimal", "header", "sheet", "encoding", "dayfirst")
+PREDICTING = ("id", "image", "mix", "transform", *READING)
+"""The options that count at prediction."""
 
 
 @dataclass(eq=False, repr=False)
@@ -99,7 +101,9 @@ class DataOptions:
         require((self.num_workers or 0) >= 0, "--data.num_workers", self.num_workers, "at least 0")
         for name, share in (("val_size", self.val_size or 0), ("test_size", self.test_size)):
             require(0 <= share < 1, f"--data.{name}", share, "a share of the rows, at least 0 and below 1")
-        self.refuse(["dataset"] if self.path is not None else [], "when --data.path is given")
+        require(
+            self.path is None or self.dataset is None, "--data.dataset", self.dataset, "left out beside --data.path"
+        )
         self.refuse(["gap"] if self.time is None else [], "without --data.time")
         self.reading = tables.Reading(*(getattr(self, name) for name in READING))
 
@@ -110,5 +114,5 @@ class DataOptions:
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Stop if any of these options is set, since it would be ignored."""
         for name in names:
-            value = getattr(self, name)
-            require(value is None or value == getattr(DataOptions, name), f"--data.{name}", value, f"left out {reason}")
+            if (value := getattr(self, name)) is not None and value != getattr(DataOptions, name):
+                raise NoEffect(f"--data.{name}", reason)

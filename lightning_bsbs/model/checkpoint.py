@@ -1,6 +1,7 @@
 """The checkpoint format: tensors and plain values, read without running code."""
 
 import os
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.support.torch_internals import uncompiled
 
 FORMAT = 2
 STATE = "_extra_state"
@@ -37,8 +39,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def weights_for(module: nn.Module, weights: dict[str, Any]) -> dict[str, Any]:
     """The weights under the module's own names, whether or not either side was compiled."""
-    plain = {name.replace("_orig_mod.", ""): value for name, value in weights.items()}
-    names = {name.replace("_orig_mod.", ""): name for name in module.state_dict()}
+    plain = {uncompiled(name): value for name, value in weights.items()}
+    names = {uncompiled(name): name for name in module.state_dict()}
     if names.keys() != plain.keys():
         raise UsageError("The checkpoint is of another network, or of other members. Use the run's own settings.")
     return {names[name]: value for name, value in plain.items()}
@@ -68,6 +70,7 @@ def migrated_schema(state: dict[str, Any], mix: list[float] | None = None) -> di
         "settings": None,
         "marks": torch.tensor([] if old["kind"] == "images" else origin["marks"], dtype=torch.int64),
         "complete": False,
+        "val_marks": torch.zeros(0),
         "groups": torch.zeros(0),
         "mix": torch.tensor(mix or [1 / len(labels["names"]) for _ in labels["names"]]),
     }
@@ -86,4 +89,9 @@ def _from_format_1(checkpoint: dict[str, Any]) -> None:
     callbacks = checkpoint.get("callbacks", {})
     if keeper := callbacks.pop("Keeper", None):
         stopping = callbacks.pop("Stopping{'monitor': 'val/brier', 'mode': 'min'}", {})
-        callbacks["BestEpoch"] = {"losses": [keeper["best_loss"]], "waited": [stopping.get("wait_count", 0)]}
+        # The loss may have been at another class mix than it would be now.
+        doubtful = schema and ("weight" in schema["roles"] or schema["tuned_on"] != schema["fingerprint"])
+        callbacks["BestEpoch"] = {
+            "losses": [inf if doubtful else keeper["best_loss"]],
+            "waited": [stopping.get("wait_count", 0)],
+        }

@@ -15,8 +15,8 @@ from lightning_bsbs import specs, tables
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.errors import NoEffect, UsageError, require
+from lightning_bsbs.inputs.options import PREDICTING, DataOptions
 from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, Costs, cost_matrix
@@ -51,6 +51,8 @@ class Predictor:
             options: `id`, a column to carry through; `mix`, the class shares expected in use; `transform`, where
                 training had one as an object; and for an ambiguous file, those that `ImbalancedDataModule` has.
         """
+        for name in options.keys() - set(PREDICTING):
+            raise NoEffect(name, "on a prediction")
         part = self.read(data, DataOptions(**options))
         outcome = self.assess(part)
         for note in filter(None, [*part.notes, outcome.shortfall]):
@@ -107,15 +109,16 @@ class Predictor:
 
     def judge(self, logits: Tensor, truth: Truth, part: Part | None) -> Outcome:
         """The outcome of the members' logits. Rows that the decision rule was tuned on are cross-fitted."""
-        verdict = self.verdict
-        if part and part.mix is not None:
-            verdict = verdict.at_mix(part.mix, logits)
+        verdict = self.verdict_for(part, logits)
         return verdict.validate(logits, truth, part.layout) if part and part.tunes else verdict.judge(logits, truth)
+
+    def verdict_for(self, part: Part | None, logits: Tensor) -> Verdict:
+        return self.verdict if part is None or part.mix is None else self.verdict.at_mix(part.mix, logits)
 
     def aiming(self, aim: str | None, costs: Costs | None) -> Self:
         """The same model, deciding for another aim or other costs."""
         matrix = self.verdict.costs if costs is None else cost_matrix(costs, self.labels)
-        wanted = self.verdict.aim if aim is None and costs is None else Aim.parse(aim or "costs")
+        wanted = self.verdict.aim if aim is None and costs is None else Aim.of(aim, costs)
         return replace(self, verdict=self.verdict.aiming(wanted, matrix))
 
     def alone(self) -> Self:
@@ -127,7 +130,7 @@ class Predictor:
         """What `net` is made from, as plain values."""
         own = self.network.net if isinstance(self.network, Given) else self.network
         return {
-            "network": None if isinstance(self.network, Given) else specs.plain(self.network),
+            "network": None if isinstance(self.network, Given) else specs.builtin(specs.plain(self.network)),
             "class": f"{type(own).__module__}.{type(own).__qualname__}",
             "in_place": isinstance(self.network, Given) and self.network.in_place,
             "task": {name: getattr(self.task, name) for name in ("shape", "classes", "levels", "dtype")},
@@ -137,7 +140,7 @@ class Predictor:
     def state(self) -> dict[str, Any]:
         """All but the weights, as tensors and plain values."""
         parts = {"verdict": self.verdict.state_dict(), "schema": self.schema and self.schema.state_dict()}
-        return {"format": FORMAT, "architecture": specs.builtin(self.architecture()), **parts}
+        return {"format": FORMAT, "architecture": self.architecture(), **parts}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], given: Network | None, like: "Predictor | None" = None) -> Self:

@@ -97,7 +97,9 @@ class Verdict:
             return self
         shift = np.log(mix / self.prior)
         if self.held is None:
-            log_probs = np.resize(self.log_probs(logits).numpy() + shift, (max(1000, MOST_HELD // len(mix)), len(mix)))
+            log_probs = np.resize(
+                _finite(self.log_probs(logits.cpu())) + shift, (max(1000, MOST_HELD // len(mix)), len(mix))
+            )
             truth = Truth.of((log_probs + np.random.default_rng(0).gumbel(size=log_probs.shape)).argmax(1))
         else:
             log_probs, truth = self.held.log_probs + shift, self.held.truth

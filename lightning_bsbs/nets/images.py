@@ -107,8 +107,7 @@ class TorchVision(Network):
         side = getattr(net, "image_size", None) or (least if given < least else self.side)
         colours = _Renormalised(task.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
         fitted = _Fitted(net, side, colours)
-        if task.x is not None:
-            _follow_statistics(fitted, task.x[:16].float(), steps=task.rows / _BATCH)
+        _follow_statistics(fitted, task)
         return fitted
 
     @property
@@ -146,15 +145,16 @@ def torchvision_names() -> list[str]:
     return models.list_models(models)
 
 
-def _follow_statistics(net: nn.Module, x: Tensor, steps: float) -> None:
-    """Start batch normalisation from the rows `x`, and let it keep up within an epoch of so many `steps`.
+def _follow_statistics(net: nn.Module, task: Task) -> None:
+    """Start batch normalisation from some training rows, and let it keep up within an epoch.
 
     At torchvision's own pace that takes up to thousands of steps, during which a model predicts at chance.
     """
-    update_bn([x], net)
+    if task.x is not None and task.rows:
+        update_bn([task.x[:16].float()], net)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = min(0.5, max(0.1, 1 / steps))
+            layer.momentum = min(0.5, max(0.1, _BATCH / task.rows)) if task.rows else 0.1
 
 
 class _Renormalised(nn.Module):
@@ -165,7 +165,8 @@ class _Renormalised(nn.Module):
 
     def __init__(self, channels: int, mean_and_std: list[list[float]]) -> None:
         super().__init__()
-        (loaded_mean, loaded_std), (mean, std) = NORMALISATION[channels], torch.tensor(mean_and_std).view(2, 3, 1, 1)
+        loaded_mean, loaded_std = NORMALISATION[channels]
+        mean, std = loaded_mean.new_tensor(mean_and_std).view(2, 3, 1, 1)
         self.register_buffer("scale", loaded_std / std, persistent=False)
         self.register_buffer("offset", (loaded_mean - mean) / std, persistent=False)
 

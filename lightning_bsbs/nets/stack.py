@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_bsbs.support.torch_internals import has_forward_hooks
+
 
 class StackedLinear(nn.Module):
     """The linear layers of all members, in one batched product."""
@@ -91,11 +93,7 @@ def _merge(modules: SideBySide) -> nn.Module:
     first = modules[0]
     if type(first) is nn.Linear and first.bias is not None:
         return StackedLinear(list(modules))  # type: ignore[arg-type]
-    if (
-        type(first) is nn.Conv2d
-        and first.padding_mode == "zeros"
-        and not (first._forward_hooks or first._forward_pre_hooks)
-    ):
+    if type(first) is nn.Conv2d and first.padding_mode == "zeros" and not has_forward_hooks(first):
         return Convolutions(modules)
     if type(first) is nn.Dropout:
         return QuickDropout(first.p)

@@ -14,6 +14,15 @@ def with_samplers(loader: DataLoader, sampler: object, batch_sampler: object) ->
     return twin
 
 
+def uncompiled(name: str) -> str:
+    """A weight's name without the step that `torch.compile` puts into it."""
+    return name.replace("_orig_mod.", "")
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def fused_adamw_step(group: dict[str, Any], states: list[dict[str, torch.Tensor]]) -> None:
     """The kernel of `AdamW(fused=True)`, whose public step costs a small network more than the kernel does."""
     steps = [state["step"] for state in states]

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from lightning_bsbs import specs
 from lightning_bsbs.data.parts import Loader
-from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.errors import NoEffect, UsageError, require
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.model.checkpoint import FORMAT, require_format
 from lightning_bsbs.selection import BSBS, Noise, Rule, Shuffle, SpacedRepetition
@@ -139,7 +139,7 @@ class BSBSCallback(Callback):
     ) -> None:
         require(k is None or rule is None, "k", k, "left out when a rule is given")
         if k is None and (momentum, reenter_after) != (0.7, 2):
-            raise UsageError("momentum and reenter_after belong to the paper's rule. Give a k too, or leave them out.")
+            raise NoEffect("--bsbs.momentum" if momentum != 0.7 else "--bsbs.reenter_after", "without a k")
         self.named = k is not None or rule is not None
         paper = BSBS(k or 0, momentum, reenter_after)
         if rule is None:

@@ -3,6 +3,7 @@
 import io
 import signal
 from copy import deepcopy
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from lightning.pytorch.plugins.io import CheckpointIO, TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_bsbs import specs
-from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.errors import NoEffect, UsageError, require
 from lightning_bsbs.selection import Rule
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.callback import BSBSCallback, Stopper
@@ -58,10 +59,11 @@ class BestEpoch(Stopper):
         patience = (self.patience or model.recipe.patience) if self.stops else None
         return [index for index, waited in enumerate(self.waited) if waited < (patience or inf)]
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.losses, self.waited = [], []  # a resumed run lacks the weights of its best epoch so far
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = scorer(pl_module)
-        if self.patience and not (model.recipe.patience and trainer.enable_validation and trainer.val_dataloaders):
-            raise UsageError("--patience has no effect under boosting, or without validation rows. Leave it out.")
         if not self.losses:
             self.losses, self.waited = [inf] * len(model.predictors), [0] * len(model.predictors)
         trainer.should_stop |= not self.running(model)  # resumed from the end of a finished run
@@ -87,14 +89,20 @@ class BestEpoch(Stopper):
         self.losses, self.waited = state_dict["losses"], state_dict["waited"]
 
 
+@dataclass(eq=False)
 class FollowRecipe(Callback):
     """Gives the recipe's length and rule to a run for which the user named none, once the data is known."""
 
-    def __init__(self, selection: BSBSCallback, open_ended: bool) -> None:
-        self.selection, self.open_ended = selection, open_ended
+    data: ImbalancedDataModule
+    selection: BSBSCallback
+    best: BestEpoch
+    open_ended: bool
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         recipe = scorer(pl_module).recipe
+        if self.best.patience and not (recipe.patience and self.data.prepared.val):
+            raise NoEffect("--patience", "under boosting, or without validation rows")
+        self.best.stops &= recipe.patience is not None
         if not self.selection.named:
             self.selection.rules = [specs.build(Rule, recipe.rule, "rule")]
         if self.open_ended:
@@ -143,7 +151,7 @@ def fit(
             "Use WeightAveraging or EMAWeightAveraging, whose average is validated."
         )
     best.stops |= open_ended
-    callbacks = [*callbacks, selection, FollowRecipe(selection, open_ended), best]
+    callbacks = [*callbacks, selection, FollowRecipe(data, selection, best, open_ended), best]
     trainer = make_trainer(callbacks, max_epochs=-1 if open_ended else max_epochs, **options)
     try:
         trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)

@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from lightning_bsbs import specs
 from lightning_bsbs.data.prepared import Prepared
 from lightning_bsbs.ensembles import Boosting, Ensemble
-from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.errors import NoEffect, UsageError, require
 from lightning_bsbs.losses import Context, Criterion, Loss
 from lightning_bsbs.model.checkpoint import STATE, migrate, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, cost_matrix
@@ -84,7 +85,7 @@ class ImbalancedClassifier(Scorer):
         require((weight_decay or 0) >= 0, "--model.weight_decay", weight_decay, "at least 0")
         require(effort in ("fast", "normal", "best"), "--model.effort", effort, "fast, normal or best")
         if optimizer and (lr, weight_decay) != (None, None):
-            raise UsageError("--model.lr and --model.weight_decay are AdamW's. Give them to your --optimizer instead.")
+            raise NoEffect("--model.lr" if lr else "--model.weight_decay", "beside an --optimizer, which has its own")
         self.loss: Loss | None = None if loss is None else specs.build(Loss, loss, "--model.loss")
         self.ensemble: Ensemble | None = (
             None if ensemble is None else specs.build(Ensemble, ensemble, "--model.ensemble")
@@ -93,7 +94,7 @@ class ImbalancedClassifier(Scorer):
         self.network = network_of(net, in_place=members is None and ensemble is None)
         self.aim, self.costs, self.effort = aim, costs, effort
         self.make_optimizer, self.make_scheduler = optimizer, lr_scheduler
-        self.untuned = Verdict(Aim.parse(aim or ("f1_macro" if costs is None else "costs")), calibrate)
+        self.untuned = Verdict(Aim.of(aim, costs), calibrate)
         require(self.untuned.aim.name != "costs" or costs is not None, "--model.costs", costs, "given for that aim")
         self.net: nn.Module = nn.Identity()
         if isinstance(self.network, Given) and self.network.in_place:
@@ -205,7 +206,16 @@ class ImbalancedClassifier(Scorer):
 
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
         if state:
-            stored = Predictor.from_state(state, self.network, self.predictors[0] if self.predictors else None)
+            own = self.predictors[0] if self.predictors else None
+            stored = Predictor.from_state(state, self.network, own)
+            if (
+                own
+                and own.schema
+                and stored.schema
+                and own.schema.matches(stored.schema)
+                and not stored.schema.complete
+            ):
+                stored = replace(stored, schema=own.schema)  # a resumed run of format 1 now knows all its rows
             self._adopt(stored.aiming(self.aim, self.costs))
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
@@ -253,6 +263,7 @@ class ImbalancedClassifier(Scorer):
             predictor = replace(earlier, task=task, schema=prepared.schema)
         else:
             sizes = len(sampler.members), recipe.rounds, recipe.averaging
+            task = replace(task, counts=torch.from_numpy(pools.class_counts(task.classes).mean(0)))
             net = wrapped(network.members(task, [member.seed for member in sampler.members]), *sizes)
             predictor = Predictor(net, network, task, verdict, prepared.schema, *sizes)
         require(predictor.verdict.folds == verdict.folds, "The number of folds", verdict.folds, "that of the first fit")
@@ -264,7 +275,7 @@ class ImbalancedClassifier(Scorer):
         if self.effort == "normal":
             return network
         if not isinstance(network, TableNet):
-            raise UsageError(f"--model.effort is an option of TableNet, not of {type(network).__name__}. Leave it out.")
+            raise NoEffect("--model.effort", f"on {type(network).__name__}")
         return replace(network, effort=self.effort)
 
     def _verdict_for(self, prepared: Prepared) -> Verdict:
@@ -275,13 +286,19 @@ class ImbalancedClassifier(Scorer):
 
     def _require_alike(self, own: Predictor, stored: Predictor) -> None:
         """What the user has asked for must be what the checkpoint has. Defaults give way to it."""
-        positive = self._data and self._data.positive is not None and own.verdict.positive != stored.verdict.positive
-        if positive or not own.verdict.asks_as(stored.verdict):
+        data, schema = self._data, stored.schema
+        assert data is not None and schema and own.schema
+        other_class = data.positive is not None and own.verdict.positive != stored.verdict.positive
+        other_mix = (data.mix is not None or schema.weighted) and not np.allclose(own.schema.mix, schema.mix, 0.02)
+        if other_class or other_mix or not own.verdict.asks_as(stored.verdict):
             raise UsageError(
-                "The checkpoint is tuned for another aim, class or costs. Use the run's own, or start anew."
+                "The checkpoint is tuned for another aim, class, mix or costs. Use the run's own, or start anew."
             )
         named = specs.changed(self.network) if self.network and not isinstance(self.network, Given) else {}
-        same = type(own.network) is type(stored.network) and named.items() <= vars(stored.network).items()
+        same = (
+            type(own.network) is type(stored.network)
+            and specs.builtin(named).items() <= specs.builtin(vars(stored.network)).items()
+        )
         if not same or own.rounds != stored.rounds or self.members not in (None, stored.members):
             raise UsageError("The checkpoint is of another network, or of other members. Use the run's own settings.")
 

@@ -38,7 +38,8 @@ class Scorer(LightningModule):
         self.scores: list[dict[str, float]] = []
         self.part: Part | None = None
         """The rows of that, where they came from an `ImbalancedDataModule`."""
-        self._tuned_at = -1, 0.0
+        self._tuned_step, self._tuned_sum = -1, 0.0
+        """When the verdict was last tuned, and the checksum of the weights that it was tuned for."""
         self._batches: list[tuple[Tensor, Any]] = []
 
     @property
@@ -57,7 +58,7 @@ class Scorer(LightningModule):
         if batch_idx == 0:
             self._batches, self.part = [], _part_of(self._loader())
             if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-                self._tuned_at = self.global_step, self._checksum()  # a callback may soon swap the weights back
+                self._tuned_step, self._tuned_sum = self.global_step, self._checksum()  # they may be swapped soon
         x, y = inputs_and_label(batch)
         self._batches.append((self.predictor.logits(x, len(self.part.layout) if self.part else 1).detach(), y))
 
@@ -67,7 +68,10 @@ class Scorer(LightningModule):
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The calibrated probabilities."""
         self.validation_step(batch, batch_idx)
-        return self.predictor.verdict.log_probs(self._batches[-1][0]).exp()
+        logits = self._batches[-1][0]
+        if batch_idx == 0:
+            self._predicting = self.predictor.verdict_for(self.part, logits)
+        return self._predicting.log_probs(logits).exp()
 
     def on_validation_epoch_end(self) -> None:
         if not self.trainer.sanity_checking:
@@ -84,11 +88,11 @@ class Scorer(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         ends = cut_short(self.trainer) or self.current_epoch + 1 == self.trainer.max_epochs
-        if ends and self._tuned_at[0] != self.global_step:
+        if ends and self._tuned_step != self.global_step:
             self._tune_again()
 
     def on_train_end(self) -> None:
-        if self._tuned_at[0] == self.global_step and self._tuned_at[1] != self._checksum():  # as after averaging
+        if self._tuned_step == self.global_step and self._tuned_sum != self._checksum():  # as after averaging
             self._tune_again()
 
     def on_fit_end(self) -> None:
@@ -97,8 +101,9 @@ class Scorer(LightningModule):
 
     def _tune_again(self) -> None:
         """Calibrate weights that have had no validation."""
-        if loader := self._loader():
-            self.part, self._tuned_at = _part_of(loader), (self.global_step, self._checksum())
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if loader := self._loader() or (self.trainer.enable_validation and data and data.val_dataloader()):
+            self.part, self._tuned_step, self._tuned_sum = _part_of(loader), self.global_step, self._checksum()
             folds = len(self.part.layout) if self.part else 1
             self._batches = [(self.predictor.infer([batch], folds), inputs_and_label(batch)[1]) for batch in loader]
             self._judge(tune=True)

@@ -114,10 +114,6 @@ class Trap:
         (lambda good: Path("bad.ckpt").write_bytes(pickle.dumps(Trap(), 2)), "not a checkpoint"),
         (lambda good: torch.save(good | {"trap": Trap()}, "bad.ckpt"), "not a checkpoint"),
         (lambda good: torch.save({"state_dict": {"weight": torch.ones(1)}}, "bad.ckpt"), "not a checkpoint of an Imb"),
-        (
-            lambda good: good.update(hyper_parameters={"net": {"class_path": "tests.cli.test_faults.Trap"}}),
-            "not a checkpoint",
-        ),
         (lambda good: good["state_dict"]["_extra_state"].update(format=99), "Upgrade"),
         (
             lambda good: good["state_dict"]["_extra_state"]["architecture"].update(
@@ -155,3 +151,9 @@ def test_an_ordinary_run_prints_no_warning():
     )
     output = finish(start("-c", script))
     assert "Wrote 400 predictions" in output and not any(word in output for word in (".py:", "Warning", "Tip"))
+
+
+def test_class_paths_among_a_checkpoints_hyperparameters_are_never_called(whole):
+    trap = {"net": {"class_path": "os.mkdir", "init_args": {"path": "sprung"}}}
+    torch.save(torch.load(whole / "checkpoints/best.ckpt") | {"hyper_parameters": trap}, "odd.ckpt")
+    assert bsbs("validate", "--ckpt_path", "odd.ckpt", *ARGS[:2]) == 0 and not Path("sprung").exists()

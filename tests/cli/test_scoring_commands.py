@@ -83,23 +83,23 @@ def test_labels_come_back_as_spelled_and_formulas_stay_text(tmp_path, labels, he
     assert lines[0] == header and {line.split(",")[0] for line in lines[1:]} == cells
 
 
-def test_costs_at_prediction_are_used_or_refused(tmp_path):
+def test_costs_at_prediction_are_used(tmp_path):
     table().to_csv("data.csv", index=False)
     args = "--data.path", "data.csv", "--data.target", "churn", *QUICK
     plain, costly = (fit(tmp_path, *args, *own) for own in ([], ["--model.costs", "{leave: {stay: 2}}"]))
     again = "--data.path", "data.csv", "--model.costs", "{leave: {stay: 9}}", "--ckpt_path"
-    assert bsbs("predict", *again, plain / "checkpoints/best.ckpt") == 2
-    assert bsbs("predict", *again, costly / "checkpoints/best.ckpt") == 0
-    frame = pd.read_csv("predictions.csv")
-    assert ((frame.prediction == "leave") == (frame.p_leave > 0.1)).all()
+    for run in (plain, costly):
+        assert bsbs("predict", *again, run / "checkpoints/best.ckpt", "--overwrite", "true") == 0
+        frame = pd.read_csv("predictions.csv")
+        assert ((frame.prediction == "leave") == (frame.p_leave > 0.1)).all()
 
 
 def test_a_test_file_cut_from_the_training_rows_is_pointed_out(tmp_path, capsys):
     table(1000).to_csv("data.csv", index=False)
     table(1000).sample(200, random_state=0).to_csv("part.csv", index=False)
     run = fit(tmp_path, "--data.path", "data.csv", "--data.target", "churn", "--data.test_path", "part.csv", *QUICK)
-    assert "trained on most of these rows" in capsys.readouterr().out
+    assert "200 training rows" in capsys.readouterr().out
     table(200, seed=1).query("churn == 'stay'").to_csv("new.csv", index=False)
     assert bsbs("test", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "new.csv") == 0
     said = capsys.readouterr().out
-    assert "trained on most" not in said and "No row is of the class leave" in said
+    assert "training rows" not in said and "No row is of the class leave" in said

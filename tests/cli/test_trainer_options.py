@@ -60,6 +60,11 @@ def test_a_refused_fit_leaves_no_folder(tmp_path, mistake):
     assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
 
 
+def test_patience_counts_validations_also_where_they_are_not_after_every_epoch():
+    run = fit(".", *ARGS, "--model.net", "MLP", "--model.lr", 0.3, "--data.resampler", "RUS", "--patience", 1)
+    assert last(run)["epoch"] < 50
+
+
 class Terminate(Callback):
     """SIGTERM in the third epoch, the first time only."""
 

@@ -67,7 +67,7 @@ def test_keeping_decoded_images_changes_nothing(monkeypatch):
 
 def test_folders_that_are_already_split_stay_so():
     for split, count in (("train", 9), ("Val", 5), ("test", 3)):
-        draw(Path("set", split), (("dark", count), ("light", 2)))
+        draw(Path("set", split), (("dark", count), ("light", 2)), seed=count)
     data = ImbalancedDataModule("set")
     data.setup("fit")
     assert [len(part.order) for part in (data.prepared.train, data.prepared.val, data.prepared.test)] == [11, 7, 5]
@@ -155,7 +155,7 @@ def test_lazy_images_are_resampled_by_index_or_refused():
     y = torch.cat([y for _, y in ImbalancedDataModule(draw("photos"), resampler="ROS").train_dataloader()])
     assert y.bincount().tolist() == [32, 32]
     with pytest.raises(UsageError, match="SMOTE"):
-        ImbalancedDataModule("photos", resampler="SMOTE").prepare()
+        ImbalancedDataModule("photos", resampler="SMOTE").train_dataloader()
 
 
 def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_path, monkeypatch):
@@ -171,4 +171,5 @@ def test_pretrained_weights_are_used_and_the_checkpoint_does_without_them(tmp_pa
     monkeypatch.setattr(type(weights), "get_state_dict", None)
     model = ImbalancedClassifier.load_from_checkpoint(run / "checkpoints/best.ckpt")
     torch.testing.assert_close(model.net.net.features[0].weight.data, stored["features.0.weight"], atol=1e-3, rtol=0)
-    assert model.network.side == 40 and model.network.mean_and_std == [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
+    network = model.predictor.network
+    assert network.side == 40 and network.mean_and_std == [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]

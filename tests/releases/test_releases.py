@@ -37,6 +37,24 @@ def test_a_run_goes_on_from_its_config_and_checkpoint(run, tmp_path):
     assert now["global_step"] == then["global_step"] * 3 / 2
 
 
+def test_an_option_that_a_stored_config_had_in_vain_is_passed_over(capsys):
+    config = yaml.safe_load(Path("images/config.yaml").read_text())
+    config["model"]["effort"], config["bsbs"]["momentum"] = "fast", 0.5
+    Path("idle.yaml").write_text(yaml.safe_dump(config))
+    assert bsbs("fit", "--config", "idle.yaml", "--ckpt_path", "images/last.ckpt", "--trainer.max_epochs", 3) == 0
+    assert capsys.readouterr().out.count("is passed over") == 2
+
+
+@pytest.mark.parametrize("run", ["table", "boosted"])
+def test_a_checkpoint_predicts_at_another_mix_and_knows_its_training_rows(run, capsys):
+    plain, moved = (predict(f"{run}/last.ckpt", "data.csv", mix=mix) for mix in (None, 0.03))
+    assert (moved.p_leave < plain.p_leave).all()
+    assert moved.prediction.nunique() == 2 or run == "boosted"  # a weak model, which rightly calls no row at 3%
+    pd.read_csv("data.csv")[::-2].to_csv("part.csv", index=False)
+    assert bsbs("test", "--ckpt_path", f"{run}/last.ckpt", "--data.path", "part.csv") == 0
+    assert "60 training rows" in capsys.readouterr().out
+
+
 def test_a_comparison_gives_its_results_again_without_training(monkeypatch):
     then = pd.read_csv("comparison/results.csv")
     monkeypatch.delattr(cells, "_train")

@@ -144,8 +144,9 @@ def test_the_estimator_leaves_a_cluster_jobs_checkpoint_alone(monkeypatch):
     [
         (lambda: saved(ImbalancedClassifier(MLP(), effort="best")), "--model.effort"),
         (lambda: ImbalancedClassifier(optimizer=torch.optim.SGD, lr=0.1), "--model.lr"),
-        (lambda: BSBSCallback(momentum=0.5), "Give a k"),
+        (lambda: BSBSCallback(momentum=0.5), "without a k"),
         (lambda: data(val_size=0.3).prepare(), "--data.val_size"),
+        (lambda: saved(ImbalancedClassifier(MLP())) and predict("model.ckpt", X, resampler="ROS"), "resampler"),
         (lambda: data(drop="a").prepare(), "--data.drop"),
         (lambda: data(group="patient").prepare(), "--data.group"),
         (lambda: ImbalancedDataModule(table(), "churn", image_size=32).prepare(), "--data.image_size"),
@@ -155,3 +156,36 @@ def test_the_estimator_leaves_a_cluster_jobs_checkpoint_alone(monkeypatch):
 def test_an_option_that_would_be_ignored_is_refused(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+def test_a_run_whose_validation_never_fell_due_is_still_tuned():
+    saved(model := ImbalancedClassifier(MLP(), aim="recall:0.9"), max_epochs=3, check_val_every_n_epoch=5)
+    assert predict(model, VAL[0]).prediction[VAL[1] == 1].mean() == pytest.approx(0.9)
+
+
+def test_the_trainer_predicts_every_row_at_the_mix_that_is_asked_for():
+    fitter = saved(model := ImbalancedClassifier(MLP()))
+    module = ImbalancedDataModule.from_arrays(X, Y, weights=np.arange(600) % 2, mix=0.01)
+    np.testing.assert_allclose(
+        torch.cat(fitter.predict(model, module))[:, 1], predict(model, X, mix=0.01).p_1, atol=1e-6
+    )
+
+
+def test_a_second_fit_splits_other_rows_of_the_same_number_anew():
+    model, groups = ImbalancedClassifier(MLP(hidden=(8, 4)), members=5), np.arange(600) // 10
+    saved(model, module=ImbalancedDataModule.from_arrays(X, Y, seed=0), max_epochs=1)
+    saved(model, module=(other := ImbalancedDataModule.from_arrays(*skewed(600, seed=2), groups=groups)), max_epochs=1)
+    assert pd.Series(other.prepared.schema.split).groupby(groups).nunique().max() == 1
+
+
+@pytest.mark.parametrize(("change", "message"), [({"mix": 0.5}, "mix"), ({"groups": np.arange(600) // 9}, "split")])
+def test_a_run_resumes_only_at_its_own_mix_and_with_its_own_groups(change, message):
+    def run(epochs, ckpt_path=None, **options):
+        fitter, module = trainer(max_epochs=epochs), ImbalancedDataModule.from_arrays(X, Y, seed=0, **options)
+        fitter.fit(ImbalancedClassifier(MLP(hidden=(8, 4))), module, ckpt_path=ckpt_path)
+        return fitter
+
+    run(1).save_checkpoint("first.ckpt")
+    assert run(2, "first.ckpt").global_step == 16
+    with pytest.raises(UsageError, match=message):
+        run(2, "first.ckpt", **change)

@@ -163,7 +163,7 @@ def test_a_boosted_model_is_the_vote_of_its_rounds():
 @pytest.mark.parametrize(("ensemble", "size"), [(EasyEnsemble(4), 40), (SMOTEBagging(4), 160)])
 def test_bagged_members_train_at_once_on_balanced_rows_of_their_own(ensemble, size):
     watch, rows = Watch(), numbered(100).tensors
-    data = ImbalancedDataModule.from_arrays(*rows, val=rows, batch_size=200)
+    data = ImbalancedDataModule.from_arrays(*rows, val=(rows[0] + 0.5, rows[1]), batch_size=200)
     trainer(watch, max_epochs=1).fit(ImbalancedClassifier(small_net(1), ensemble=ensemble), data)
     (batch,) = watch.epochs[0]
     assert len({tuple(own.sort().values.tolist()) for own in batch.view(4, size)}) == 4
