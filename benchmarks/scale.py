@@ -28,7 +28,7 @@ def table(rows):
             frame[f"c{index}"] = pd.Series(rng.integers(count, size=rows)).astype(str).radd("k")
         frame["y"] = np.where(frame.x0 + frame.x1 * frame.x2 + rng.normal(size=rows) > 3.3, "yes", "no")
         FOLDER.mkdir(parents=True, exist_ok=True)
-        tables.write_csv(frame, path)
+        tables.write_table(frame, path)
     return path
 
 

@@ -1,7 +1,11 @@
 """The one error that a user's mistake raises."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class UsageError(ValueError):
@@ -19,6 +23,19 @@ def suggest(name: object, known: Iterable[object]) -> str:
 def listed(items: Iterable[object], most: int = 10) -> str:
     shown = list(map(str, items))
     return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
+
+
+def all_or_refuse(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The result for each item. If some are refused, one error names them all, a line for each."""
+    results, faults = [], []
+    for item in items:
+        try:
+            results.append(work(item))
+        except UsageError as fault:
+            faults.append(str(fault))
+    if faults:
+        raise UsageError("\n".join(faults))
+    return results
 
 
 def require(holds: bool, option: str, found: object, allowed: str) -> None:

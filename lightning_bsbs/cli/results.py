@@ -123,7 +123,7 @@ class FitResults(Results):
             self.report(trainer, pl_module, split, outcome, getattr(prepared, split))
         for logger in trainer.loggers:
             logger.finalize("success")
-        tables.write_csv(self.hard_rows.table(prepared), self.folder / "hard_rows.csv")
+        tables.write_table(self.hard_rows.table(prepared), self.folder / "hard_rows.csv")
         unusual = {
             "no validation part": prepared.val is None,
             "one-hot columns interpolated": data.settings.interpolate,
@@ -151,7 +151,7 @@ class Predictions(Callback):
         if trainer.is_global_zero:
             _close_progress_bar(trainer, pl_module)
             frame = as_frame(pl_module, pl_module.part, pl_module.outcome)
-            tables.write_csv(frame, self.output)
+            tables.write_table(frame, self.output)
             print(f"Wrote {len(frame):,} predictions to {self.output}")
             if pl_module.verdict.shortfall and pl_module.part.mix is None:
                 print(pl_module.verdict.shortfall)

@@ -44,12 +44,12 @@ def write_outputs(
     scores = pd.DataFrame([_scores(record, records) for record in records])
     facts = pd.DataFrame(records).reindex(columns=COLUMNS)
     results = pd.concat([facts[COLUMNS[:3]], scores, facts[COLUMNS[3:]]], axis=1)
-    tables.write_csv(results, folder / "results.csv")
+    tables.write_table(results, folder / "results.csv")
     points = [
         {name: record[name] for name in COLUMNS[:3]} | point for record in records for point in record.get("curve", ())
     ]
     if points:
-        tables.write_csv(pd.DataFrame(points), folder / "curves.csv")
+        tables.write_table(pd.DataFrame(points), folder / "curves.csv")
     ranking = rank(results, metric, {remedy.name: remedy.against for remedy in remedies})
     with replacing(folder / "report.html") as draft:
         draft.write_text(render(title, remedies, records, results, ranking, metric), encoding="utf-8")

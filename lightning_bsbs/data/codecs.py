@@ -89,12 +89,12 @@ class Codec(ABC):
         """What the user should know of how the training samples were read."""
         return []
 
-    def doubts(self, samples: Samples, rows: Rows) -> list[str]:
+    def doubts(self, samples: Samples, rows: Rows, coding: Coding) -> list[str]:
         """What the user should know of how new samples were encoded."""
         return []
 
-    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
-        """Notes on numbers that lie far from the rest of their column."""
+    def odd_cells(self, samples: Samples, coding: Coding) -> list[str]:
+        """Notes on stray words, and on numbers that lie far from the rest of their column."""
         return []
 
     def state_dict(self) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class TableCodec(Codec):
             alike.setdefault(how, []).append(column)
         return ["Columns:", *(f"  {how}: {', '.join(columns)}" for how, columns in alike.items())]
 
-    def doubts(self, samples: Samples, rows: Rows) -> list[str]:
+    def doubts(self, samples: Samples, rows: Rows, coding: Coding) -> list[str]:
         assert isinstance(rows, TensorRows)
         sources, head = self.encoder.sources, samples.inputs.head(1000).rename(columns=name_key)
         unknown = {
@@ -161,15 +161,14 @@ class TableCodec(Codec):
         lost = [
             name for name in self.encoder.columns if name in unknown or head[name_key(name)].isna().to_numpy().all()
         ]
-        return self.wild_cells(samples, rows) + [
+        return self.odd_cells(samples, coding) + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in lost
             if len(head) >= 20
         ]
 
-    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
-        assert isinstance(rows, TensorRows)
-        return self.encoder.wild_cells(samples.inputs, rows.x)
+    def odd_cells(self, samples: Samples, coding: Coding) -> list[str]:
+        return self.encoder.odd_cells(samples.inputs, coding.reading)
 
     def state_dict(self) -> dict[str, Any]:
         return {"encoder": self.encoder.state_dict(), "codes": self.codes}
@@ -223,7 +222,7 @@ class ArrayCodec(Codec):
             raise UsageError(f"X holds inf, or a number too large for float32, in row {row}, column {column}.")
         return TensorRows(x.reshape(shape), y)
 
-    def wild_cells(self, samples: Samples, rows: Rows) -> list[str]:
+    def odd_cells(self, samples: Samples, coding: Coding) -> list[str]:
         x = samples.inputs
         for column, values in enumerate(x.T if x.ndim == 2 and x.dtype.kind != "b" else ()):
             if (wild := tables.wild_values(values.astype(np.float64))).any():

@@ -308,7 +308,7 @@ class ImbalancedDataModule(LightningDataModule):
         part, origin = schema.encode(samples, self._coding()), schema.origin
         require(part.layout.size > 0, "The number of rows with a label", 0, "at least 1")
         self._say(*([f"Scoring {source}."] if isinstance(source, str | os.PathLike) else []))
-        self._say(*samples.notes, *schema.codec.doubts(samples, part.rows))
+        self._say(*samples.notes, *schema.codec.doubts(samples, part.rows, self._coding()))
         if unlabelled := np.count_nonzero(part.y < 0):
             self._say(f"{unlabelled:,} rows have no label and are left out.")
         parts, as_fitted = origin.parts, replace(part, mix=None if origin.mix is None else np.array(origin.mix))

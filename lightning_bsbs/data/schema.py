@@ -165,7 +165,7 @@ class Schema:
         roles = Roles(image=image or self.roles.image, id=id)
         samples = self.read(source, roles, coding.reading, Roles(id=self.roles.id))
         part = self.encode(samples, coding, labelled=False)
-        return part, self.codec.doubts(samples, part.rows)
+        return part, self.codec.doubts(samples, part.rows, coding)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -101,7 +101,7 @@ class TrainingSet:
         self.schema = Schema(labels, codec, settings.roles)
         rows = codec.rows(samples, y, coding)
         self.real = Part(rows, replace(samples, inputs=None, labels=None), y, trains[None])
-        self.notes += [*samples.notes, *codec.wild_cells(samples, rows)]
+        self.notes += [*samples.notes, *codec.odd_cells(samples, coding)]
         del samples
         if ask:  # again, now that the columns and the training rows are known; the folds stay as they are
             self.request = ask(replace(outline, counts=self.real_counts, levels=codec.levels))

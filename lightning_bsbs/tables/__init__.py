@@ -1,14 +1,14 @@
 """Users' tables in, as a matrix and class indices, and predictions out."""
 
 from lightning_bsbs.tables.encoding import Encoder
-from lightning_bsbs.tables.files import read_table
 from lightning_bsbs.tables.groups import as_groups, as_ids
 from lightning_bsbs.tables.labels import Labels
 from lightning_bsbs.tables.layout import find_column
 from lightning_bsbs.tables.leaks import giveaways
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import wild_values
-from lightning_bsbs.tables.output import write_csv
+from lightning_bsbs.tables.output import write_table, writer_for
+from lightning_bsbs.tables.sources import is_table, read_table
 from lightning_bsbs.tables.totals import without_totals
 from lightning_bsbs.tables.values import as_numbers, as_times
 
@@ -22,8 +22,10 @@ __all__ = [
     "as_times",
     "find_column",
     "giveaways",
+    "is_table",
     "read_table",
     "wild_values",
     "without_totals",
-    "write_csv",
+    "write_table",
+    "writer_for",
 ]

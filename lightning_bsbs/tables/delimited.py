@@ -15,16 +15,26 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables.layout import HEADER_WITHIN, Header, Rows, among, column_names, filled, find_header, tidy
+from lightning_bsbs.tables.layout import (
+    HEADER_WITHIN,
+    Header,
+    Rows,
+    Text,
+    among,
+    column_names,
+    filled,
+    find_header,
+    tidy,
+)
 from lightning_bsbs.tables.options import Reading, check_size
-from lightning_bsbs.tables.values import decimal_marks, integers_if_all, is_gap, marked
+from lightning_bsbs.tables.values import LONG_ID, decimal_marks, integers_if_all, is_gap, marked, matches
 
 HEAD_CHARACTERS = 2**20
 HEAD_ROWS = 200
 Batches = Iterator[pa.RecordBatch]
 
 
-def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
+def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
     head, separators = _head(path, reading), reading.separator
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
         separators, head = separators or declared[1], head[declared.end() :]
@@ -113,7 +123,8 @@ def _frame(batches: Callable[[], Batches], text: set[str], decimal: str | None) 
         positions.append(rows + np.flatnonzero(kept))
         check_size(rows := rows + len(batch), batch.num_columns)
         for name, cells in zip(batch.column_names, (batch if kept.all() else batch.filter(kept)).columns, strict=True):
-            if name in text or name in words or (values := _plain_numbers(cells, decimal)) is None:
+            values = None if name in text or name in words else _plain_numbers(cells, decimal)
+            if values is None or _has_long_ids(cells, values):
                 words[name].append(cells)
             else:
                 numbers[name] += values.tobytes()
@@ -163,6 +174,10 @@ def _words(chunks: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
         cells = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
     repeats = 2 * len(chunks[0].unique()) <= len(chunks[0])
     return (cells.dictionary_encode() if repeats else cells).to_pandas().array
+
+
+def _has_long_ids(cells: pa.Array, values: np.ndarray) -> bool:
+    return bool((values >= 1e15).any() and matches(cells, rf" *{LONG_ID} *").any())
 
 
 def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:

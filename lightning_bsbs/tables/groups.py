@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_bsbs.errors import UsageError, listed
-from lightning_bsbs.tables.values import BLANKS, NULLS, cite, distinct, is_gap, matches, replace, spelling
+from lightning_bsbs.tables.spelling import INNER_CAPITAL, spelling
+from lightning_bsbs.tables.values import BLANKS, NULLS, cite, distinct, is_gap, matches, replace
 
 
 def as_ids(column: pd.Series) -> pd.Series:
@@ -33,7 +34,7 @@ def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     if not (blank | matches(names, r"\d+")).all():
         blank = is_gap(names, BLANKS)
     # Capitals inside words are the mark of generated IDs, in which case counts.
-    generated = matches(names, r".*[a-z]\d*[A-Z].*").mean() > 0.1
+    generated = matches(names, INNER_CAPITAL).mean() > 0.1
     codes, keys = pd.factorize(pc.if_else(blank, None, names if generated else pc.utf8_lower(names)).to_pandas())
     groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
     if (groups < 0).any():

@@ -11,7 +11,8 @@ import pandas as pd
 
 from lightning_bsbs.errors import UsageError, suggest
 from lightning_bsbs.tables.options import MAX_CLASSES
-from lightning_bsbs.tables.values import BOOLEANS, NULLS, cite, distinct, holds_lists, positions_of, spelling, spellings
+from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spelling, spellings
+from lightning_bsbs.tables.values import NULLS, cite, distinct, holds_lists
 
 Label = str | int | float | bool
 
@@ -29,8 +30,8 @@ class Labels:
         target = "The target" if values.name is None else f"The target {values.name!r}"
         if holds_lists(values):
             raise UsageError(f"{target} holds lists. Multi-label targets are not supported: give each row one class.")
-        codes, cells = distinct(values)
-        found = pd.DataFrame({"key": spelling(cells), "cell": cells.to_pylist()})
+        (codes, cells), cased = distinct(values), case_counts(values)
+        found = pd.DataFrame({"key": spelling(cells, cased), "cell": cells.to_pylist()})
         found["rows"] = np.bincount(codes % len(cells), minlength=len(cells))
         classes = found[found["key"] != ""].sort_values(["rows", "cell"], ascending=[False, True]).groupby("key")
         sizes, spelled = classes["rows"].sum().to_dict(), classes["cell"].first().to_dict()
@@ -42,14 +43,15 @@ class Labels:
         names = _typed([spelled[key] for key in keys])
         if positive is None:
             return cls(names, min(reversed(range(len(keys))), key=lambda index: sizes[keys[index]]))
-        if (index := positions_of(keys).get(spelling([positive])[0])) is None:
+        if (index := positions_of(keys).get(spelling([positive], cased)[0])) is None:
             raise UsageError(f"--data.positive: there is no class {positive!r}. {suggest(positive, names)}")
         return cls(names, index)
 
     def encode(self, values: pd.Series) -> np.ndarray:
         """Each row's class index, or -1 for a row without a label."""
-        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names))
-        codes, keys = spellings(values)
+        cased = len(set(spelling(self.names))) < len(self.names)
+        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names, cased))
+        codes, keys = spellings(values, cased)
         indices = np.array([known.get(key, -2) for key in keys], np.int64)[codes]
         if (unknown := indices == -2).any():
             near = suggest(values.iloc[unknown.argmax()], self.names)

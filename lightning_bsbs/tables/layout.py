@@ -5,14 +5,22 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from statistics import median_high
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.tables.values import integers_if_all, is_number, parse_numbers, share_of_numbers
+from lightning_bsbs.errors import UsageError, all_or_refuse, suggest
+from lightning_bsbs.tables.values import (
+    holds_long_ids,
+    integers_if_all,
+    is_number,
+    is_text,
+    parse_numbers,
+    share_of_numbers,
+)
 
 HEADER_WITHIN = 50
+Text = Sequence[str] | Literal[True]  # the columns that stay as typed, or all
 Rows = dict[int, Sequence]  # the cells on each line
 
 
@@ -45,8 +53,8 @@ def find_column(names: Collection[str], name: str, option: str, kind: str = "col
     return matches[0]
 
 
-def among(names: Iterable[str], wanted: Iterable[str]) -> set[str]:
-    keys = set(map(name_key, wanted))
+def among(names: Collection[str], wanted: Text) -> set[str]:
+    keys = set(map(name_key, names if wanted is True else wanted))
     return {name for name in names if name_key(name) in keys}
 
 
@@ -102,8 +110,11 @@ def tidy(
             raise UsageError(
                 f"Line {frame.index[-1]} starts with {cell!r}: delete it if it holds totals, else move it up."
             )
-    for name, column in frame.items():
-        if name not in text and column.dtype.kind == "O" and share_of_numbers(column) == 1:
-            parsed = parse_numbers(column, decimal, usual=usual, doubted=doubted)
-            frame[name] = column if parsed.strays.any() else integers_if_all(parsed.values)
+
+    def convert(name: str) -> None:
+        if is_text(frame[name]) and share_of_numbers(frame[name]) == 1 and not holds_long_ids(frame[name]):
+            parsed = parse_numbers(frame[name], decimal, usual=usual, doubted=doubted)
+            frame[name] = frame[name] if parsed.strays.any() else integers_if_all(parsed.values)
+
+    all_or_refuse(convert, [name for name in frame if name not in text])
     return frame

@@ -23,15 +23,15 @@ def usual_range(values: np.ndarray) -> list[float]:
     return [float(low), float(high)]
 
 
-def far_outside(drawn: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Which values were over five widths outside the range before they were drawn in."""
-    margin = 0.64 * (high - low) or np.inf
-    return (drawn < low - margin) | (drawn > high + margin)
+def far_outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Which finite values are over five of the range's widths outside it."""
+    margin = 5 * (high - low) or np.inf
+    return ((values < low - margin) | (values > high + margin)) & np.isfinite(values)
 
 
 def wild_values(values: np.ndarray) -> np.ndarray:
-    usual = usual_range(values[np.isfinite(values)]) if np.isfinite(values).any() else [0, 0]
-    return far_outside(drawn_in(values, *usual), *usual)
+    finite = values[np.isfinite(values)]
+    return far_outside(values, *usual_range(finite)) if len(finite) else np.zeros(len(values), bool)
 
 
 def drawn_in(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""From cells as people spell them to numbers, dates and categories. Each distinct cell is parsed once."""
+"""From cells as people spell them to numbers and dates. Each distinct cell is parsed once."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from numbers import Number
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ BLANKS = {"", "?", "<na>", r"\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"
 # These are gaps among numbers and dates, but may be real categories: North America, no complication.
 NULLS = {"na", "n/a", "nan", "null"}
 GAPS = sorted(BLANKS | NULLS | {"none", "nat", "n.a.", "missing", "unknown", "-", "--", "\N{EM DASH}", "."})
-BOOLEANS = [("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"), ("0", "1")]
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBER = {
@@ -27,7 +26,8 @@ _NUMBER = {
     rf"|[{mark}]\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
     for mark, other in (".,", ",.")
 }
-_EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+LONG_ID = r"\d{16,}"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 # Such years mean 1969 to 2068. With points, day and month need two digits too, or 1.2.10 would be a date.
 _SHORT_YEAR = r"^(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)({})( .*)?$"
@@ -54,14 +54,14 @@ class Parsed(NamedTuple):
         values = pd.notna(self.values).sum()
         return float(values / max(1, values + self.strays.sum()))
 
-    def checked(self, column: pd.Series, advice: str = "") -> np.ndarray:
+    def checked(self, column: pd.Series) -> np.ndarray:
         """The values, unless some cell is neither a value nor a gap."""
         if count := self.strays.sum():
             kind, option = ("date", "dayfirst") if self.values.dtype.kind == "M" else ("number", "decimal")
             more = f" (nor are {count - 1:,} more)" if count > 1 else ""
             raise UsageError(
                 f"{cite(column, self.strays)}, which is not a {kind}{more}. "
-                f"Correct or empty the cell, or check --data.{option}.{advice}"
+                f"Correct or empty the cell, or check --data.{option}."
             )
         return self.values
 
@@ -97,37 +97,6 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def is_gap(cells: pa.Array, gaps: Iterable[str] = GAPS) -> np.ndarray:
     return marked(pc.is_in(pc.utf8_lower(cells), pa.array(list(gaps))))
-
-
-def spelling(cells: pa.Array | Iterable[object]) -> list[str]:
-    """For each cell, what all spellings of its category share. A blank gives the empty string."""
-    text = cells if isinstance(cells, pa.Array) else pa.array(map(str, cells), pa.string())
-    text = pc.utf8_trim_whitespace(replace(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[\s\x00]+", " "))
-    keys = ["" if key in BLANKS else key.removesuffix(".") or key for key in text.to_pylist()]
-    for row in np.flatnonzero(matches(text, r"[+-]?\d+[.,]\d+|(?:\+|-?0)\d+")):
-        key = keys[row].replace(",", ".")
-        if "." in key and not re.fullmatch(_EITHER_MARK, key):  # 1,000 must not merge with 1
-            key = key.rstrip("0").removesuffix(".")
-        keys[row] = re.sub(r"^(?:\+|(-))?0*(?=\d)", r"\1", key)
-    return keys
-
-
-def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the column's merged spellings, and those."""
-    codes, cells = distinct(column)
-    merged, keys = pd.factorize(pd.Series(spelling(cells)))
-    return merged[codes], keys.tolist()
-
-
-def positions_of(known: Sequence[str]) -> dict[str, int]:
-    """The position of each known spelling. Where they are a yes and a no, every other way to say those too."""
-    positions = {key: position for position, key in enumerate(known)}
-    for no, yes in BOOLEANS:
-        if len(known) <= 3 and positions.keys() - {""} == {no, yes}:
-            return positions | {
-                key: positions[same] for pair in BOOLEANS for key, same in zip(pair, (no, yes), strict=True)
-            }
-    return positions
 
 
 def _bare(cells: pa.Array) -> pa.Array:
@@ -169,7 +138,7 @@ def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None =
     valid = matches(bare, _NUMBER[mark])
     strays = (~valid & ~is_gap(cells))[codes]
     if not settled and not strays.any():
-        unclear = (matches(bare, _EITHER_MARK) & matches(bare, f".*[{doubted}].*"))[codes]
+        unclear = (matches(bare, EITHER_MARK) & matches(bare, f".*[{doubted}].*"))[codes]
         if unclear.any():
             raise UsageError(
                 f"{cite(column, unclear)}, where the mark could set off decimals or thousands. "
@@ -222,8 +191,22 @@ def integers_if_all(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if exact else values
 
 
+def is_text(column: pd.Series) -> bool:
+    """Whether its type leaves open what it holds."""
+    return column.dtype.kind in "OU"
+
+
 def holds_lists(column: pd.Series) -> bool:
     return any(map(is_list_like, sample(column.dropna(), 200)))
+
+
+def holds_long_ids(column: pd.Series) -> bool:
+    """Whether most cells are integers of 16 digits or more. As floats, only those of 19 digits are taken for such."""
+    cells = sample(column.dropna(), 200)
+    if column.dtype.kind == "f":
+        return not cells.empty and bool(cells.between(1e18, 1e19).all())
+    codes, text = distinct(cells)
+    return bool(2 * matches(text, LONG_ID)[codes].sum() > len(cells))
 
 
 def holds_dates(column: pd.Series) -> bool:

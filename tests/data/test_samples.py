@@ -33,5 +33,5 @@ def test_the_default_network_sees_small_differences_between_large_numbers():
     codec = ArrayCodec.fit(samples, Coding(codes=True))
     rows = codec.rows(samples, np.zeros(200), Coding())
     np.testing.assert_allclose(np.diff(rows.x[1:], axis=0), np.diff(small[1:], axis=0), atol=1e-3)
-    assert "row 0, column 0" in codec.wild_cells(samples, rows)[0]
+    assert "row 0, column 0" in codec.odd_cells(samples, Coding())[0]
     assert ArrayCodec.fit(samples, Coding()).centre is None

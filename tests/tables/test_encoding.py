@@ -81,20 +81,27 @@ def test_a_column_does_not_stand_in_for_one_that_differs_in_case():
         Encoder.fit(frame).transform(frame[["v"]])
 
 
-def test_a_word_among_many_numbers_is_refused_unless_overruled():
-    clean = pd.DataFrame({"n": np.arange(40) / 2, "other": [1, 2] * 20})
-    spoilt = clean.astype(object)
-    spoilt.loc[7, "n"] = "approx 3"
-    for use in (Encoder.fit, Encoder.fit(clean).transform):
-        with pytest.raises(UsageError, match="Line 7 has 'approx 3' in column 'n'"):
-            use(spoilt)
-    assert Encoder.fit(spoilt, categorical=["n"]).levels == [0, 41]
-    assert Encoder.fit(spoilt, drop=["N"]).columns == ["other"]
+def test_a_column_may_be_dropped_or_made_a_category():
+    frame = pd.DataFrame({"n": np.arange(40) / 2, "other": [1, 2] * 20})
+    assert Encoder.fit(frame, categorical=["n"]).levels == [0, 41]
+    assert Encoder.fit(frame, drop=["N"]).columns == ["other"]
 
 
 def test_a_word_among_few_numbers_makes_a_category_and_says_why():
     ((_, note),) = Encoder.fit(pd.DataFrame({"children": ["0", "1", "2", "3+"] * 5})).describe()
     assert note.startswith("category, 4 values") and "'3+'" in note
+
+
+def test_the_state_of_the_first_release_encodes_as_it_did():
+    unused = {"note": "", "scales": [], "flagged": False, "cycles": [], "dayfirst": None, "categories": []}
+    features = [
+        unused | {"name": "id", "kind": None},
+        unused | {"name": "c", "kind": "category", "categories": ["aa", "b"]},
+        unused | {"name": "n", "kind": "number", "scales": [[3, 1, 2]], "flagged": True},
+        unused | {"name": "on", "kind": "date", "scales": [[0, 0, 1]], "dayfirst": True},
+    ]
+    frame = pd.DataFrame({"c": ["Aa", "B"], "n": [None, 2001], "on": ["02/01/1970", "01/02/1970"]})
+    assert Encoder.from_state({"features": features}).transform(frame).tolist() == [[1, 1, 1, 1], [1000, 31, 2, 0]]
 
 
 def test_columns_that_teach_nothing_are_left_out_with_the_reason():

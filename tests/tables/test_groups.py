@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import as_groups, as_ids, read_table, write_csv
+from lightning_bsbs.tables import as_groups, as_ids, read_table, write_table
 
 LONG_IDS = [None, *(1_234_567_890_123_456_789 + row for row in range(5))]
 
@@ -72,7 +72,7 @@ def test_ids_with_a_gap_keep_every_digit(tmp_path, form):
         source = pd.DataFrame({"g": pd.Series(ids, dtype="Int64").astype(form)})
     cells = read_table(source, expect=["g"], text=["g"])["g"]
     assert len(set(as_groups(cells)[0])) == 6
-    write_csv(as_ids(cells).to_frame().assign(x=1), tmp_path / "out.csv")
+    write_table(as_ids(cells).to_frame().assign(x=1), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split()[1:] == [f"{cell},1" for cell in typed]
 
 

@@ -1,0 +1,70 @@
+"""Times of day and durations, as seconds."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_bsbs.tables.values import (
+    Parsed,
+    distinct,
+    is_gap,
+    is_text,
+    marked,
+    matches,
+    parse_numbers,
+    replace,
+    sample,
+)
+
+UNITS = {
+    "w(?:eeks?)?": 604_800,
+    "d(?:ays?)?": 86_400,
+    "h(?:ours?|rs?)?": 3600,
+    "m(?:in(?:ute)?s?)?": 60,
+    "s(?:ec(?:ond)?s?)?": 1,
+    "ms": 0.001,
+}
+_AMOUNTS = "".join(rf"(?:(?P<unit{place}>\d+(?:\.\d+)?) ?{unit},? ?)?" for place, unit in enumerate(UNITS))
+_CLOCK = r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)? ?(?P<half>[ap])?\.?m?\.?z?"
+_DURATION = rf"^(?P<minus>-)?{_AMOUNTS}(?:\+?{_CLOCK})?$"
+
+
+def parse_durations(column: pd.Series, minutes_first: bool = False) -> Parsed:
+    """Read `09:30`, `9:30 PM`, `1 days 02:00:00`, `1h 30min` or `PT1H30M`. Typed numbers are seconds already."""
+    if column.dtype.kind in "iufm":
+        return parse_numbers(column, None)
+    codes, cells = distinct(column)
+    text = replace(replace(pc.utf8_lower(cells), r"^(-?)p(\d+[wd])?t?", r"\1\2"), r"(\d),(\d)", r"\1.\2")
+    parts = pc.extract_regex(text, _DURATION)
+    valid = marked(parts.is_valid()) & matches(cells, r".*\d.*")
+
+    def amount(name: str) -> np.ndarray:
+        return np.asarray(replace(pc.struct_field(parts, name).fill_null(""), "^$", "0").cast(pa.float64()))
+
+    def has(name: str, pattern: str = ".+") -> np.ndarray:
+        return matches(pc.struct_field(parts, name), pattern)
+
+    hours = np.where(has("half"), amount("first") % 12 + 12 * has("half", "p"), amount("first"))
+    clock = 3600 * hours + 60 * amount("second") + amount("third")
+    clock = np.where(~has("third") & (minutes_first | has("fraction")), clock / 60, clock) + amount("fraction")
+    named = sum(amount(f"unit{place}") * seconds for place, seconds in enumerate(UNITS.values()))
+    # As Python and pandas write it, -1 days +23:00:00 is an hour back.
+    values = np.where(has("minus"), np.where(named, clock - named, -clock), named + clock)
+    return Parsed(np.where(valid, values, np.nan)[codes], (~valid & ~is_gap(cells))[codes])
+
+
+def holds_durations(column: pd.Series) -> bool:
+    if not is_text(column):
+        return column.dtype.kind == "m"
+    cells = sample(column.dropna(), 200)
+    codes, text = distinct(cells)
+    other = matches(text, r"[\d.,]+ ?m|P?\d+[A-Z]")[codes]  # metres, and codes such as 3D
+    return other.sum() < len(cells) / 2 and parse_durations(cells).share > 0.8
+
+
+def has_minutes_first(column: pd.Series) -> bool:
+    """Whether 12:30 is minutes and seconds, as it is beside 45:10 but not beside 75:10."""
+    cells = distinct(column)[1]
+    past_a_day, past_an_hour = matches(cells, r"(?:2[5-9]|[3-5]\d):\d\d"), matches(cells, r"(?:[6-9]|\d\d+)\d:\d\d")
+    return bool(past_a_day.any() and not past_an_hour.any())

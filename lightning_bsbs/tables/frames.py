@@ -1,0 +1,51 @@
+"""Tables in memory as DataFrames, in which long integers with a gap never become floats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype
+
+from lightning_bsbs.errors import UsageError
+from lightning_bsbs.tables.layout import column_names
+from lightning_bsbs.tables.options import check_size
+
+NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+
+
+def by_position(frame: pd.DataFrame) -> pd.DataFrame:
+    check_size(*frame.shape)
+    # A named index is a column that the user has set aside, often the ID or the time.
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
+    return frame.set_axis(column_names(frame.columns), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def from_arrow(source: Any) -> pd.DataFrame:
+    """Anything that offers Arrow's stream interface, as polars does."""
+    return by_position(pa.table(source).to_pandas(split_blocks=True, types_mapper=NULLABLE.get))
+
+
+def from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    if len(lengths := {len(cells): name for name, cells in columns.items()}) > 1:
+        found = " and ".join(f"{name!r} has {length:,}" for length, name in list(lengths.items())[:2])
+        raise UsageError(f"Every column needs the same number of cells, but {found}.")
+    cells = {name: inferred(pd.Series(list(cells), dtype=object)) for name, cells in columns.items()}
+    return by_position(pd.DataFrame(cells))
+
+
+def from_records(records: Mapping[int, Any]) -> pd.DataFrame:
+    """From the record on each line. A name that a record lacks is a gap."""
+    for line, record in records.items():
+        if not isinstance(record, Mapping):
+            raise UsageError(f"Line {line} is a {type(record).__name__}, but a record has names, as in {{'age': 41}}.")
+    frame = by_position(pd.DataFrame(list(records.values()), dtype=object))
+    return frame.apply(inferred).set_axis(list(records))
+
+
+def inferred(cells: pd.Series) -> pd.Series:
+    """Python objects in the type that they share."""
+    if cells.hasnans and infer_dtype(cells.dropna()) == "integer":
+        return cells
+    return pd.Series(cells.tolist(), cells.index)

@@ -1,0 +1,78 @@
+"""Numbers as people write them down: with a bound or a unit, and with a few other cells among them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_bsbs.errors import UsageError
+from lightning_bsbs.tables.values import (
+    Parsed,
+    cite,
+    distinct,
+    is_gap,
+    is_text,
+    marked,
+    matches,
+    parse_numbers,
+    replace,
+)
+
+CURRENCIES = r"USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR|kr\.?|Rs\.?|(?:US|[RAC])\$"
+_BOUND = r"^(?:[<>]=?|[≤≥~≈])\s*|\+$"
+_WITH_UNIT = r"^(?P<number>[^\pL]*\d)[\s\pZ]*(?P<unit>[\pL°][\pL°²³/.]*\d?)?$"
+_CODE = r"[A-Z\d][A-Z\d./-]*|\d+[a-z]|[a-z]\d+"
+
+
+def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None) -> Parsed:
+    """Numbers, with `>20` as 20. A cell may name the `unit`, and no other."""
+    if not is_text(column):
+        return parse_numbers(column, decimal)
+    codes, cells = distinct(column)
+    numbers, units = _split(cells)
+    bare = pc.if_else(pc.equal(units, unit or "?"), numbers, replace(cells, _BOUND, ""))
+    if (changed := marked(pc.not_equal(bare, cells))[codes]).any():
+        column = column.astype(object).mask(changed, np.asarray(bare)[codes])
+    return parse_numbers(column, decimal)
+
+
+def unit_of(column: pd.Series) -> str | None:
+    """The commonest unit. A letter right after the digits counts only if nearly all have it: 12V, but not seat 12A."""
+    codes, cells = distinct(column)
+    codes = codes[~is_gap(cells)[codes]]
+    units = pd.Series(np.asarray(_split(cells)[1])[codes]).replace("", None)
+    everywhere = units.map(units.value_counts()) > 0.9 * len(units)
+    return next(iter(units[everywhere | ~matches(cells, _CODE)[codes]].mode()), None)
+
+
+def _split(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell's number and unit, which is in lower case and singular. A cell may have neither."""
+    text = replace(replace(cells, _BOUND, ""), rf"^({CURRENCIES})[\s\pZ]*(.*\d)$", r"\2 \1")
+    parts = pc.extract_regex(replace(text, r"^(.*\d) (?:US|[RAC])\$$", r"\1"), _WITH_UNIT)
+    units = replace(pc.utf8_lower(pc.struct_field(parts, "unit")), r"^(\pL\pL+?)s?\.?$", r"\1")
+    plain = matches(text, r".*\d[eE][+-]?\d+")
+    return pc.if_else(plain, text, pc.struct_field(parts, "number")), pc.if_else(plain, "", units).fill_null("")
+
+
+def holds_codes(column: pd.Series, strays: np.ndarray) -> bool:
+    """Whether the cells that are no numbers show all to be codes: V57 among diagnoses, or 2A004 among postcodes."""
+    codes, cells = distinct(column)
+    alike = (matches(cells, _CODE) & matches(cells, r".*\d.*") & matches(cells, r".*\pL.*"))[codes] & strays
+    filled = cells.filter(~is_gap(cells))
+    one_width = len(pc.utf8_length(filled).unique()) == 1 and matches(filled, r"\w{4,}").all()
+    return bool(2 * alike.sum() > strays.sum() and (alike.sum() >= 3 or one_width))
+
+
+def with_gaps(parsed: Parsed, column: pd.Series, what: str) -> np.ndarray:
+    """The values, with stray cells as gaps. Many with digits are refused: they are values in some other form."""
+    digits = parsed.strays.copy()
+    digits[digits] = [bool(re.search(r"\d", str(cell))) for cell in column[digits]]
+    if (count := digits.sum()) > max(0.02 * len(column), min(3, 0.1 * len(column))):
+        more = f" (nor are {count - 1:,} more)" if count > 1 else ""
+        raise UsageError(
+            f"{cite(column, digits)}, which is not {what}{more}. Write the column's values in one form and unit, or "
+            "in training name it in --data.categorical or --data.drop."
+        )
+    return parsed.values
