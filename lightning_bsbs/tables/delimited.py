@@ -27,7 +27,15 @@ from lightning_bsbs.tables.layout import (
     tidy,
 )
 from lightning_bsbs.tables.options import Reading, check_size
-from lightning_bsbs.tables.values import LONG_ID, decimal_marks, integers_if_all, is_gap, marked, matches
+from lightning_bsbs.tables.values import (
+    LONG_ID,
+    decimal_marks,
+    integers_if_all,
+    is_gap,
+    marked,
+    matches,
+    remember_marks,
+)
 
 HEAD_CHARACTERS = 2**20
 HEAD_ROWS = 200
@@ -59,7 +67,8 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Te
         lines, rows = zip(*_mended(_text(path, reading), separator, header), (0, ""), strict=True)
         frame = _frame(partial(_split, "".join(rows), separator, names), verbatim, decimal)
         frame.index = np.take(lines, frame.index)
-    return tidy(frame, header, verbatim, reading.decimal, usual, doubted="," if separator == "," else ".,")
+    remember_marks(frame, usual, doubted="," if separator == "," else ".,")
+    return tidy(frame, header, verbatim, reading.decimal)
 
 
 def _text(path: Path, reading: Reading, size: int = -1) -> str:

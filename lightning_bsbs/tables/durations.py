@@ -26,8 +26,9 @@ UNITS = {
     "ms": 0.001,
 }
 _AMOUNTS = "".join(rf"(?:(?P<unit{place}>\d+(?:\.\d+)?) ?{unit},? ?)?" for place, unit in enumerate(UNITS))
-_CLOCK = r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)? ?(?P<half>[ap])?\.?m?\.?z?"
-_DURATION = rf"^(?P<minus>-)?{_AMOUNTS}(?:\+?{_CLOCK})?$"
+_CLOCK = r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?"
+_SUFFIX = r" ?(?:(?P<half>[ap])\.?m\.?|z|[+-]\d\d:?\d\d)?"
+_DURATION = rf"^(?P<minus>-)?{_AMOUNTS}(?:\+?{_CLOCK}{_SUFFIX})?$"
 
 
 def parse_durations(column: pd.Series, minutes_first: bool = False) -> Parsed:
@@ -60,7 +61,8 @@ def holds_durations(column: pd.Series) -> bool:
     cells = sample(column.dropna(), 200)
     codes, text = distinct(cells)
     other = matches(text, r"[\d.,]+ ?m|P?\d+[A-Z]")[codes]  # metres, and codes such as 3D
-    return other.sum() < len(cells) / 2 and parse_durations(cells).share > 0.8
+    likely = matches(text, r"-?(?:\d|P).*")[codes] & ~other
+    return 2 * likely.sum() > len(cells) and parse_durations(cells).share > 0.8
 
 
 def has_minutes_first(column: pd.Series) -> bool:

@@ -10,15 +10,17 @@ import pandas as pd
 
 from lightning_bsbs.errors import listed
 from lightning_bsbs.tables.durations import has_minutes_first, holds_durations, parse_durations
-from lightning_bsbs.tables.measurements import holds_codes, parse_measurements, unit_of, with_gaps
+from lightning_bsbs.tables.measurements import has_known_units, holds_codes, parse_measurements, unit_of, with_gaps
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import drawn_in, far_outside, usual_range
 from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spellings
 from lightning_bsbs.tables.values import (
+    FEW_NUMBERS,
     NULLS,
     Parsed,
     cite,
     distinct,
+    has_digits,
     holds_dates,
     holds_lists,
     holds_long_ids,
@@ -32,7 +34,6 @@ from lightning_bsbs.tables.values import (
 
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|index|row|no|nr|number)$|^id[^a-z])|[a-z](ID|Id|Number)$|^Unnamed: \d+$")
-FEW_NUMBERS = 10
 FEW_LEVELS = 50
 RARE_BELOW = 3
 MEDIAN_ROWS = 200_000
@@ -154,14 +155,16 @@ class Number(Quantity):
         number = cls(str(column.name), "number")
         if is_text(column):
             cells = sample(column.dropna())
-            number.unit = unit_of(cells)
-            if max(parse_measurements(cells, mark, number.unit).share for mark in ".,") < 0.2:
+            if not has_digits(cells):
+                return None
+            number.unit, different = unit_of(cells), cells.drop_duplicates()
+            if max(parse_measurements(different, mark, number.unit).share for mark in ".,") < 0.2:
                 return None
             number.note += f", in {number.unit}" if number.unit else ""
         parsed = number.parse(column, reading)
         if is_text(column) and not number._measures(column, parsed):
             category, others = Category.claim(column, reading), parse_numbers(column, None, usual=".").strays
-            if parsed.share > 0.5 and others.any():
+            if parsed.share > 0.4 and others.any():
                 category.note += f". {cite(column, others)}, which is not a number"
             return category
         if not number.unit and _is_row_id(number.name, parsed.values):
@@ -175,7 +178,7 @@ class Number(Quantity):
             return different > FEW_NUMBERS or not matches(distinct(column)[1], r"[<>≤≥].*|.*\d[+A-Za-z]").any()
         if different <= FEW_NUMBERS or (not self.unit and holds_codes(column, parsed.strays)):
             return False
-        other_units = self.unit and unit_of(column[parsed.strays])
+        other_units = self.unit and has_known_units(column[parsed.strays])
         return bool(parsed.share >= 0.9 or different >= 10 * words or other_units)
 
     def parse(self, column: pd.Series, reading: Reading) -> Parsed:

@@ -98,9 +98,7 @@ def find_header(head: Rows, expect: Sequence[str], line: int | None) -> Header:
     return Header(lines[best], [str(cell).strip() for cell in head[lines[best]]], hits[best])
 
 
-def tidy(
-    frame: pd.DataFrame, header: Header, text: Collection[str], decimal: str | None, usual: str | None, doubted: str
-) -> pd.DataFrame:
+def tidy(frame: pd.DataFrame, header: Header, text: Collection[str], decimal: str | None) -> pd.DataFrame:
     """A file's table without its nameless empty columns, and with numbers for text that `parse_numbers` reads."""
     nameless = [name for name, cell in zip(frame, header.cells, strict=True) if not cell]
     frame = frame.drop(columns=[name for name in nameless if frame[name].isna().all()])
@@ -113,7 +111,7 @@ def tidy(
 
     def convert(name: str) -> None:
         if is_text(frame[name]) and share_of_numbers(frame[name]) == 1 and not holds_long_ids(frame[name]):
-            parsed = parse_numbers(frame[name], decimal, usual=usual, doubted=doubted)
+            parsed = parse_numbers(frame[name], decimal)
             frame[name] = frame[name] if parsed.strays.any() else integers_if_all(parsed.values)
 
     all_or_refuse(convert, [name for name in frame if name not in text])

@@ -114,7 +114,9 @@ def _joined(files: list[Path], reading: Reading, expect: Sequence[str], text: Te
     mixed = [name for name in names if len({is_text(part[name]) for part in parts.values()}) > 1]
     if text is not True and set(mixed) - set(text):
         return _joined(files, reading, expect, [*text, *mixed])
-    return by_position(pd.concat(parts.values(), ignore_index=True))
+    frame = by_position(pd.concat(parts.values(), ignore_index=True))
+    frame.attrs = parts[first].attrs
+    return frame
 
 
 def _visible(folder: Path) -> Iterator[Path]:

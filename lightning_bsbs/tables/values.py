@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import is_datetime64_any_dtype, is_list_like, is_numeric_dtype, is_timedelta64_dtype
+from pandas.api.types import is_datetime64_any_dtype, is_list_like, is_numeric_dtype
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError
@@ -27,6 +27,8 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+FEW_NUMBERS = 10
+"""Up to so many different ones, among words, are categories."""
 LONG_ID = r"\d{16,}"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 # Such years mean 1969 to 2068. With points, day and month need two digits too, or 1.2.10 would be a date.
@@ -103,7 +105,7 @@ def _bare(cells: pa.Array) -> pa.Array:
     """Cells without currency and percent signs, and with plain digits and a plain minus in front."""
     if (wide := matches(cells, ".*[\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}].*")).any():
         cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
-    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?[$€£¥₹%][{_SPACES}]?", "")
+    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?(?:[$€£¥₹%]|(?:us|[acr])[$])[{_SPACES}]?", "")
     return replace(replace(cells, "\N{MINUS SIGN}", "-"), r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
 
 
@@ -119,17 +121,24 @@ def decimal_marks(cells: pa.Array) -> list[str]:
     return [mark for mark in sorted(needed, key=lambda mark: -needed[mark]) if needed[mark]]
 
 
-def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None, doubted: str = ",") -> Parsed:
-    """Read by the `decimal` mark, else by the one that the column needs, else by the file's `usual` one.
+def remember_marks(frame: pd.DataFrame, usual: str | None, doubted: str) -> None:
+    """Let a file's columns know its decimal mark, and which marks are in doubt, for when they are parsed later."""
+    frame.attrs["marks"] = {"usual": usual, "doubted": doubted}
 
-    With none of these, a number such as 1,234 is refused if its mark is among the `doubted`.
+
+def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None) -> Parsed:
+    """Read by the `decimal` mark, else by the one that the column needs, else by its file's, else by the `usual` one.
+
+    With none of these, a number such as 1,234 is refused if its file leaves that mark in doubt.
     """
-    if is_timedelta64_dtype(column):
+    marks = column.attrs.get("marks", {})
+    usual, doubted = marks.get("usual") or usual, marks.get("doubted", ",")
+    if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     if is_numeric_dtype(column):
         return Parsed(column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool))
     if column.dtype == object and (typed := np.array([isinstance(cell, Number) for cell in column], bool)).any():
-        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual, doubted=doubted)
+        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual)
         parsed.values[typed] = column[typed].to_numpy(np.float64)
         return parsed
     codes, cells = distinct(column)
@@ -137,7 +146,7 @@ def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None =
     mark, bare = settled or ".", _bare(cells)
     valid = matches(bare, _NUMBER[mark])
     strays = (~valid & ~is_gap(cells))[codes]
-    if not settled and not strays.any():
+    if not settled and (valid.sum() > FEW_NUMBERS or not strays.any()):
         unclear = (matches(bare, EITHER_MARK) & matches(bare, f".*[{doubted}].*"))[codes]
         if unclear.any():
             raise UsageError(
@@ -196,15 +205,22 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype.kind in "OU"
 
 
+def has_digits(column: pd.Series) -> bool:
+    """A quick look that spares most text from being parsed."""
+    return any(re.search(r"\d", str(cell)) for cell in column.unique())
+
+
 def holds_lists(column: pd.Series) -> bool:
-    return any(map(is_list_like, sample(column.dropna(), 200)))
+    return is_text(column) and any(map(is_list_like, sample(column.dropna(), 200)))
 
 
 def holds_long_ids(column: pd.Series) -> bool:
     """Whether most cells are integers of 16 digits or more. As floats, only those of 19 digits are taken for such."""
     cells = sample(column.dropna(), 200)
-    if column.dtype.kind == "f":
-        return not cells.empty and bool(cells.between(1e18, 1e19).all())
+    if column.dtype.kind in "iuf":
+        values = cells.to_numpy(np.float64)
+        low, high = (1e18, 1e19) if column.dtype.kind == "f" else (1e15, np.inf)
+        return bool(2 * np.count_nonzero((low <= values) & (values < high)) > len(values))
     codes, text = distinct(cells)
     return bool(2 * matches(text, LONG_ID)[codes].sum() > len(cells))
 
@@ -213,7 +229,7 @@ def holds_dates(column: pd.Series) -> bool:
     if is_numeric_dtype(column) or is_datetime64_any_dtype(column):
         return is_datetime64_any_dtype(column)
     cells = sample(column.dropna(), 200)
-    return any(parse_dates(cells, dayfirst).share > 0.8 for dayfirst in (True, False))
+    return has_digits(cells) and any(parse_dates(cells, dayfirst).share > 0.8 for dayfirst in (True, False))
 
 
 def as_numbers(column: pd.Series, reading: Reading = AUTOMATIC) -> np.ndarray:

@@ -10,6 +10,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.tables.layout import Rows, Text, among, column_names, filled, find_column, find_header, tidy
 from lightning_bsbs.tables.options import Reading, check_size
+from lightning_bsbs.tables.values import remember_marks
 
 
 def read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
@@ -38,7 +39,8 @@ def read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Tex
     verbatim = among(frame.columns, text)
     for column in set(frame.columns) - verbatim:
         frame[column] = frame[column].tolist()  # pandas infers the type
-    return tidy(frame, header, verbatim, reading.decimal, None, doubted=".,")
+    remember_marks(frame, None, doubted=".,")
+    return tidy(frame, header, verbatim, reading.decimal)
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Rows:

@@ -31,6 +31,7 @@ NUMBERS = {
     "one letter for a unit": [f"{value}V" for value in VALUES],
     "unit with a slash": [f"{value / 10} mg/dL".replace(".", ",") for value in VALUES],
     "unit on some cells": [f"{value} {['days', 'Day', ''][value % 3]}" for value in VALUES],
+    "dollars": [f"US${value}" for value in VALUES],
     "degrees": [f"{value} °C" for value in VALUES],
     "metres": [f"{value} m" for value in VALUES],
     "bounds": [f"{['', '>', '< ', '>=', '≤'][value % 5]}{value}" for value in VALUES],
@@ -98,6 +99,8 @@ CATEGORIES = {
     "seats": [f"{row}{seat}" for row in range(1, 20) for seat in "ABC"],
     "house numbers": [f"{number}{letter}" for number in range(1, 30) for letter in ("", "a", "b")],
     "named by a number": [f"Store {number}" for number in range(30)],
+    "streets": [f"{number} {street}" for number in range(1, 20) for street in ("Oak", "Elm")],
+    "hashes": [f"{code * 977:06x}" for code in range(1, 200) if "e" not in f"{code * 977:x}"],
     "dimensions": ["1D", "2D", "3D"],
     "a few with a bound": ["0", "1", "2", "3+"],
     "ranges": ["[0-10)", "[10-20)", ">200", "None"],
@@ -154,6 +157,15 @@ def test_a_few_stray_words_become_gaps_and_are_listed_with_their_lines(form):
         assert "2 cells" in note and note.endswith("line 7 ('pending'), line 71 ('approx 3').")
 
 
+def test_a_measurement_that_was_seldom_taken_is_still_one():
+    assert fitted([value / 7 if value % 7 == 0 else "not done" for value in VALUES])[1].levels == [0, 2]
+
+
+def test_one_cell_with_a_unit_is_a_stray():
+    frame, encoder = fitted([*VALUES, "12 lb"])
+    assert encoder.odd_cells(frame)[0].endswith("line 201 ('12 lb').")
+
+
 def test_every_ambiguous_column_is_named_at_once():
     frame = read_table(
         {
@@ -192,3 +204,16 @@ def test_business_tables_are_read_with_no_option(real_data, name, left_out, cate
     assert [column for column in frame if column not in encoder.columns] == left_out
     assert all(dict(encoder.describe())[column].startswith("category") for column in categories)
     assert not any("has gaps" in note for note in encoder.odd_cells(frame))
+
+
+@pytest.mark.parametrize(("unit", "last"), [(" EUR", "?"), ("", "offen")])
+def test_a_file_settles_the_decimal_mark_of_columns_with_units_or_strays(unit, last, tmp_path):
+    def read(other):
+        cells = [*(f"{value:,}{unit}".replace(",", ".") for value in VALUES), last]
+        (tmp_path / "t.csv").write_text("c;other\n" + "".join(f"{cell};{other}\n" for cell in cells))
+        return read_table(tmp_path / "t.csv").drop(columns="other").iloc[::-1]
+
+    x = Encoder.fit(read("0,5")).transform(read("0,5"))
+    assert np.corrcoef(x[:0:-1, 0], VALUES)[0, 1] > 0.999_999
+    with pytest.raises(UsageError, match=r"--data\.decimal"):
+        Encoder.fit(read("x"))
