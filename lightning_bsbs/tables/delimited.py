@@ -47,7 +47,8 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Te
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
         separators, head = separators or declared[1], head[declared.end() :]
     # The comma comes last, and so loses ties: in a file with another separator it is a decimal mark.
-    layouts = [_layout(head, separator, expect, reading.header) for separator in separators or ";\t|,"]
+    separators = separators or ";" + "".join(mark for mark in "\t|," if mark in head)
+    layouts = [_layout(head, separator, expect, reading.header) for separator in separators]
     _, separator, header, body = max(layouts, key=lambda layout: layout[0])
     header.check(expect, reading.header)
     names = column_names(header.cells)

@@ -216,11 +216,11 @@ def holds_lists(column: pd.Series) -> bool:
 
 def holds_long_ids(column: pd.Series) -> bool:
     """Whether most cells are integers of 16 digits or more. As floats, only those of 19 digits are taken for such."""
-    cells = sample(column.dropna(), 200)
     if column.dtype.kind in "iuf":
-        values = cells.to_numpy(np.float64)
+        values = column.to_numpy(np.float64, na_value=np.nan)[:: 1 + len(column) // 2000]
         low, high = (1e18, 1e19) if column.dtype.kind == "f" else (1e15, np.inf)
-        return bool(2 * np.count_nonzero((low <= values) & (values < high)) > len(values))
+        return bool(2 * np.count_nonzero((low <= values) & (values < high)) > np.isfinite(values).sum())
+    cells = sample(column.dropna(), 200)
     codes, text = distinct(cells)
     return bool(2 * matches(text, LONG_ID)[codes].sum() > len(cells))
 
