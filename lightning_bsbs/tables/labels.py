@@ -43,20 +43,29 @@ class Labels:
         names = _typed([spelled[key] for key in keys])
         if positive is None:
             return cls(names, min(reversed(range(len(keys))), key=lambda index: sizes[keys[index]]))
-        if (index := positions_of(keys).get(spelling([positive], cased)[0])) is None:
-            raise UsageError(f"--data.positive: there is no class {positive!r}. {suggest(positive, names)}")
-        return cls(names, index)
+        return cls(names, cls(names, 0).index(positive, "--data.positive"))
+
+    def index(self, label: object, option: str) -> int:
+        """The class that the user has named with `option`, in any of its spellings."""
+        known, key = positions_of(spelling(self.names, self._cased)), spelling([label], self._cased)[0]
+        key = key if key in known else {"true": "yes", "false": "no"}.get(key, key)  # YAML makes booleans of those
+        if key not in known:
+            raise UsageError(f"{option}: there is no class {label!r}. {suggest(label, self.names)}")
+        return known[key]
 
     def encode(self, values: pd.Series) -> np.ndarray:
         """Each row's class index, or -1 for a row without a label."""
-        cased = len(set(spelling(self.names))) < len(self.names)
-        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names, cased))
-        codes, keys = spellings(values, cased)
+        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names, self._cased))
+        codes, keys = spellings(values, self._cased)
         indices = np.array([known.get(key, -2) for key in keys], np.int64)[codes]
         if (unknown := indices == -2).any():
             near = suggest(values.iloc[unknown.argmax()], self.names)
             raise UsageError(f"{cite(values, unknown)}, which is not one of the classes in training. {near}")
         return indices
+
+    @property
+    def _cased(self) -> bool:
+        return len(set(spelling(self.names))) < len(self.names)
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from lightning_bsbs.atomic import replacing
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.tables.files import JSON_LINES, PARQUET, REFUSED, WORKBOOKS, format_of
 
 BATCH_CELLS = 500_000
