@@ -108,7 +108,7 @@ def _layout(head: str, separator: str, expect: Sequence[str], line: int | None) 
 
 def _split(source: Path | str, separator: str, names: list[str], skip: int = 0, encoding: str | None = None) -> Batches:
     """The cells of a text, or of a file with one row on each line. Each row needs a cell for each name."""
-    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**15, 2**20, 2**25))
+    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**16, 2**20, 2**25))
     for batch in pa.csv.open_csv(
         pa.BufferReader(source.encode() or b"\n") if isinstance(source, str) else source,
         pa.csv.ReadOptions(block_size=block, skip_rows=skip, column_names=names, encoding=encoding or "utf8"),

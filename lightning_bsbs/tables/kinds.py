@@ -272,7 +272,7 @@ class Category(Feature):
     @classmethod
     def of(cls, column: pd.Series) -> Feature:
         """The column as categories, whatever it looks like."""
-        cased = case_counts(column)
+        cased = case_counts(sample(column, 100_000))
         codes, keys = spellings(column, cased)
         counts = {keys[code]: rows for code, rows in enumerate(np.bincount(codes).tolist()) if rows}
         if len(counts) < 2:

@@ -192,7 +192,8 @@ def _utc(dates: pd.Series, form: str | None = None) -> np.ndarray:
 
 def share_of_numbers(column: pd.Series) -> float:
     """The share of numbers, with either decimal mark, in a sample of the cells that are not gaps."""
-    return max(parse_numbers(sample(column.dropna()), mark).share for mark in _NUMBER)
+    cells = sample(sample(column, 100_000).dropna())
+    return max(parse_numbers(cells, mark).share for mark in _NUMBER)
 
 
 def integers_if_all(values: np.ndarray) -> np.ndarray:
