@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.model.decision import cost_matrix
-from lightning_bsbs.tables import Labels
+from lightning_bsbs.tables import Labels, as_frame, is_frame
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fit import BestEpoch, fit
@@ -116,10 +116,13 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def _predict(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        X = self._checked(X, reset=False)
-        if self.model_.schema and self.model_.schema.encoder.levels and not isinstance(X, pd.DataFrame):
-            X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
-        return self.model_.predict(X)
+        if self.model_.schema is None or not self.model_.schema.encoder.levels:
+            return self.model_.predict(self._checked(X, reset=False))
+        if not is_frame(X):
+            X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
+            X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None)).infer_objects()
+        X = validate_data(self, as_frame(X), reset=False, skip_check_array=True)
+        return self.model_.predict(X.reset_index(drop=True))
 
     def _seed(self) -> int:
         """An integer is the seed of `bsbs fit`. NumPy's global generator is left alone."""
@@ -130,6 +133,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A DataFrame with named columns, categories or dates stays one."""
+        X = as_frame(X) if is_frame(X) else X
         named = isinstance(X, pd.DataFrame) and (
             all(isinstance(column, str) for column in X.columns) or X.select_dtypes("number").shape != X.shape
         )

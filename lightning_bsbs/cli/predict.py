@@ -9,8 +9,9 @@ from lightning_bsbs import tables
 from lightning_bsbs.cli.parser import Parser, typed
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.sources import to_predict
-from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.errors import UsageError
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
+from lightning_bsbs.inputs.samples import is_table
 from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.model.predictor import Predictor, load
 
@@ -46,31 +47,33 @@ def main(args: list[str]) -> int:
 
 
 def add_output(parser: Parser) -> None:
-    parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV file to write.")
+    parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV or Parquet file.")
     parser.add_argument("--overwrite", type=bool, default=False, help="predict: replace an existing --output.")
 
 
 def check_output(config: Any) -> None:
     output = Path(config.output)
-    other = (".xlsx", ".xls", ".ods", ".parquet", ".pq", ".json", ".tsv", ".zip")
-    require(output.suffix.lower() not in other, "--output", config.output, "the name of a CSV file")
-    inputs = [
+    tables.writer_for(output)
+    if not output.exists():
+        return
+    named = (
         config.ckpt_path,
         config.data.path,
         config.data.val_path,
         config.data.test_path,
         *(config.get("config") or ()),
-    ]
-    if not output.exists():
-        return
-    if any(Path(str(path)).exists() and output.samefile(str(path)) for path in inputs if path is not None):
+    )
+    paths = [Path(str(path)).expanduser() for path in named if path is not None]
+    if any(
+        file.exists() and output.samefile(file) for path in filter(is_table, paths) for file in tables.files_of(path)
+    ):
         raise UsageError(f"--output {output} would overwrite an input. Name another file.")
     if not config.overwrite:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
 
 
 def write(predictor: Predictor, part: Part, outcome: Outcome, output: str) -> None:
-    tables.write_csv(predictor.frame(part, outcome), output)
+    tables.write_table(predictor.frame(part, outcome), output)
     print(f"Wrote {len(outcome.y):,} predictions to {output}")
     if outcome.shortfall:
         print(outcome.shortfall)

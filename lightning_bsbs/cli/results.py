@@ -114,7 +114,7 @@ class FitResults(Results):
             for logger in trainer.loggers:
                 logger.log_metrics({f"test/{name}": value for name, value in scores.items()}, trainer.global_step)
         self.close(trainer)
-        tables.write_csv(self.hard_rows.table(), self.folder / "hard_rows.csv")
+        tables.write_table(self.hard_rows.table(), self.folder / "hard_rows.csv")
         if predictor.verdict.shortfall:
             print(predictor.verdict.shortfall)
         unusual = {

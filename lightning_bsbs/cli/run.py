@@ -37,9 +37,9 @@ TRAINING = (
     *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
 )
 IGNORED = {
-    "fit": ("output", "overwrite"),
-    "validate": ("output", "overwrite", *TRAINING),
-    "test": ("output", "overwrite", *TRAINING),
+    "fit": ("output", "overwrite", "data.carry"),
+    "validate": ("output", "overwrite", "data.carry", *TRAINING),
+    "test": ("output", "overwrite", "data.carry", *TRAINING),
     "predict": ("data.group", "data.weight", *TRAINING),
 }
 """What a command refuses where it is typed. In a config, which serves all commands, it is passed over."""

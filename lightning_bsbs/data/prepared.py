@@ -120,7 +120,7 @@ def prepare(
 
     trains = splits.trained_on(split)
     notes = [
-        *encoder.describe(samples, whole.rows, trains),
+        *encoder.describe(samples, whole.rows, trains, options),
         *_class_notes(schema.labels, y, copies, trains, val),
         *(note for part in (whole, val, test) if part for note in part.notes),
         *split_notes,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from lightning_bsbs import tables
@@ -60,13 +59,14 @@ class Schema:
         needed, wanted = (("target", "image"), ("group", "weight")) if labelled else (("image",), ("id",))
         roles = {role: name for role, name in (self.roles | options.roles).items() if role in needed + wanted}
         required = {role: name for role, name in roles.items() if role in needed or name != self.roles.get(role)}
-        if isinstance(self.encoder, ArrayEncoder) and isinstance(source, pd.DataFrame):
-            source = Arrays(source.to_numpy())
-        samples = read(source, options.reading, required, roles, *self.encoder.columns)
+        if isinstance(self.encoder, ArrayEncoder) and tables.is_frame(source):
+            source = Arrays(tables.as_frame(source).to_numpy())
+        carry = None if labelled else options.carry
+        samples = read(source, options.reading, required, roles, *self.encoder.columns, carry)
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)
         encoder = self._encoder_for(samples, options)
         part = part_of(samples if labelled else replace(samples, weights=None), y, encoder, options)
-        notes = (*part.notes, *encoder.doubts(samples, part.rows))
+        notes = (*part.notes, *encoder.doubts(samples, part.rows, options))
         mix = None if options.mix is None else class_mix(options.mix, self.mix, self.labels)
         return replace(part, notes=notes, mix=mix)
 

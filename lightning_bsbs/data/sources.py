@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from torch.utils.data import TensorDataset
 
-from lightning_bsbs import specs, tables
+from lightning_bsbs import tables
 from lightning_bsbs.data import builtin
 from lightning_bsbs.data.schema import ENCODERS, in_use
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.image_files import split_folders
-from lightning_bsbs.inputs.options import READING, DataOptions
+from lightning_bsbs.inputs.options import READING, DataOptions, possible_columns
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.inputs.samples import Arrays, Samples, is_table, read
 from lightning_bsbs.support.batches import listed_labels
@@ -47,7 +47,7 @@ def read_training(source: Any, options: DataOptions) -> Samples:
         options.refuse(("target", "image", *READING), "for data that is no table")
     if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
         source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
-    samples = read(source, options.reading, options.roles, text=_typed(options))
+    samples = read(source, options.reading, options.roles, text=possible_columns(options.categorical))
     options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
     return samples
 
@@ -56,7 +56,7 @@ def read_held_out(source: Any, options: DataOptions) -> Samples:
     """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
     needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
     optional = {role: name for role, name in options.roles.items() if role != "time"}
-    return read(source, options.reading, needed, optional, text=_typed(options))
+    return read(source, options.reading, needed, optional, text=possible_columns(options.categorical))
 
 
 def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
@@ -92,10 +92,6 @@ def _dataset_labels(samples: Samples, options: DataOptions, needed: bool) -> tup
     require(y.min() >= 0, "A dataset's lowest class number", int(y.min()), "0 or more")
     found = tables.Labels.fit(pd.Series(y, name="label"), options.positive) if needed else tables.Labels([0], 0)
     return tables.Labels(list(range(y.max() + 1)), int(found.names[found.positive])), y
-
-
-def _typed(options: DataOptions) -> list[str]:
-    return [part for name in map(str, specs.as_list(options.categorical)) for part in (name, *name.split(","))]
 
 
 def _is_matrix(dataset: Any) -> bool:

@@ -64,7 +64,7 @@ class ArrayEncoder(Encoder):
             raise UsageError(f"X holds inf, or a number too large for float32, in row {row}, column {column}.")
         return TensorRows(x.reshape(shape), y)
 
-    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray) -> list[str]:
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         x = samples.inputs
         for column, values in enumerate(x.T if x.ndim == 2 and x.dtype.kind != "b" else ()):
             if (wild := tables.wild_values(values.astype(np.float64))).any():

@@ -62,11 +62,11 @@ class Encoder(ABC):
         """Which of the rows with the `new` marks are among the `trained` ones."""
         return overlap(trained, new)
 
-    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray) -> list[str]:
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         """What the user should know of how the samples were read, of which the rows `trained` are trained on."""
         return []
 
-    def doubts(self, samples: Samples, rows: Rows) -> list[str]:
+    def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         """The same for new samples."""
         return []
 

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -36,9 +36,9 @@ def per_file(read: Callable[[str], T]) -> Callable[[str], T]:
     return cached
 
 
-def is_images(path: str | os.PathLike[str]) -> bool:
+def has_images(path: str | os.PathLike[str]) -> bool:
     path = Path(path).expanduser()
-    return path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES)
+    return any(_walk(path)) if path.is_dir() else path.is_file() and path.suffix.lower() in SUFFIXES
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -114,10 +114,14 @@ def shift(image: Tensor) -> Tensor:
     return F.pad(image, [reach] * 4, value=torch.rand(()).item())[:, top : top + side, left : left + side]
 
 
-def _walk(folder: Path) -> list[Path]:
-    shown = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-    inner = [file for path in shown if path.is_dir() for file in _walk(path)]
-    return inner + [path for path in shown if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+def _walk(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        if path.is_dir():
+            yield from _walk(path)
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
 
 
 @per_file

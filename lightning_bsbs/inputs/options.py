@@ -6,11 +6,12 @@ from typing import Any
 
 from lightning_bsbs import specs, tables
 from lightning_bsbs.errors import NoEffect, require
+from lightning_bsbs.tables.layout import name_key
 
 ROLES = ("target", "image", "group", "time", "weight", "id")
 """The options that name a column which is no feature."""
 READING = ("separator", "decimal", "header", "sheet", "encoding", "dayfirst")
-PREDICTING = ("id", "image", "mix", "transform", *READING)
+PREDICTING = ("id", "carry", "image", "mix", "transform", *READING)
 """The options that count at prediction."""
 
 
@@ -19,7 +20,8 @@ class DataOptions:
     """The data, and how to read, split and resample it.
 
     Args:
-        path: A table (CSV, TSV, Excel, Parquet, or from Python a DataFrame), or a folder of images.
+        path: A table (CSV, TSV, Excel, Parquet, JSON Lines, a folder or pattern of parts, or from Python a pandas,
+            polars or Arrow table, a dict or a list of records), or a folder of images.
         target: The column to predict.
         val_path: Validation rows of your own, in place of a split.
         test_path: Test rows, scored once after training.
@@ -31,7 +33,8 @@ class DataOptions:
         weight: A column that says how many real rows each row stands for. Rows of weight 0 are left out.
         mix: The class shares in use, where they differ from the data's: `{label: share}`, or just the share of the
             class of interest.
-        id: A column that `predict` carries through to its output.
+        id: A column that names the rows. It is no feature, and `predict` carries it through to its output.
+        carry: More columns for `predict` to carry through, features or not. True means all.
         drop: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
         positive: The class of interest. By default the rarest.
@@ -70,6 +73,7 @@ class DataOptions:
     weight: str | None = None
     mix: float | dict[Any, float] | None = None
     id: str | None = None
+    carry: bool | list[str] | str | None = None
     drop: list[str] | str | None = None
     categorical: list[str] | str | None = None
     positive: str | int | float | bool | None = None
@@ -116,3 +120,15 @@ class DataOptions:
         for name in names:
             if (value := getattr(self, name)) is not None and value != getattr(DataOptions, name):
                 raise NoEffect(f"--data.{name}", reason)
+
+
+def columns_in(present: Iterable[str], option: list[str] | str | None) -> list[str]:
+    """The columns that an option names. A name that is no column's may be several, with commas between them."""
+    keys = set(map(name_key, present))
+    names = map(str, specs.as_list(option))
+    return [part for name in names for part in ([name] if name_key(name) in keys else name.split(","))]
+
+
+def possible_columns(option: list[str] | str | None) -> list[str]:
+    """The same before the table is read: every name that may be meant."""
+    return [part for name in map(str, specs.as_list(option)) for part in (name, *name.split(","))]

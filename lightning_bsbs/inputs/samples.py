@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lightning_bsbs import tables
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.image_files import is_images, list_images
+from lightning_bsbs.inputs.image_files import has_images, list_images
+from lightning_bsbs.inputs.options import columns_in, possible_columns
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.support.batches import labels_of
 from lightning_bsbs.tables.layout import name_key
@@ -45,6 +46,8 @@ class Samples:
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
     ids: pd.Series | None = None
+    carried: pd.DataFrame | None = None
+    """Columns for the output of `predict`, as they were typed."""
     preset: np.ndarray | None = None
     """A split into training, test and unused rows that was made beforehand."""
     notes: tuple[str, ...] = ()
@@ -69,7 +72,7 @@ class Samples:
 
 def is_table(source: Any) -> bool:
     source = source.x if isinstance(source, Arrays) else source
-    return isinstance(source, pd.DataFrame) or (isinstance(source, str | os.PathLike) and not is_images(source))
+    return not (isinstance(source, str | os.PathLike) and has_images(source)) and tables.is_table(source)
 
 
 def read(
@@ -79,25 +82,32 @@ def read(
     optional: Roles | None = None,
     features: Sequence[str] = (),
     text: Sequence[str] = (),
+    carry: bool | list[str] | str | None = None,
 ) -> Samples:
-    """Read a file, folder, DataFrame, `Arrays` or dataset.
+    """Read a file, folder, table, `Arrays` or dataset.
 
     Args:
         roles: Columns that a table must have.
         optional: Columns that count where it has them.
         features: The columns that an earlier fit used.
         text: Columns to keep as they were typed.
+        carry: Columns to set aside as well. True means all.
     """
     if isinstance(source, Samples):
         return source
     if not is_table(source):
-        for role in roles.keys() - {"target", "image"}:
+        for role in [*roles.keys() - {"target", "image"}, *["carry"] * bool(carry)]:
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
     if isinstance(source, Arrays):
         samples = read(source.x, reading, roles, optional, features) if is_table(source) else _from_array(source.x)
         return _with_labels(samples, source)
     if is_table(source):
-        return _from_table(source, reading, roles, optional or {}, features, text)
+        optional = optional or {}
+        verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
+        typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
+        frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=typed)
+        samples = _from_table(frame, source, reading, roles, optional, features)
+        return replace(samples, carried=_carried(frame, carry)) if carry else samples
     if isinstance(source, str | os.PathLike):
         found = list_images(Path(source).expanduser())
         return Samples("images", found.file.to_numpy(), found.file, found.label.set_axis(found.index + 1))
@@ -106,10 +116,8 @@ def read(
 
 
 def _from_table(
-    source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str], text: Sequence[str]
+    frame: pd.DataFrame, source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str]
 ) -> Samples:
-    verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
-    frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=[*verbatim, *text])
     frame, notes = tables.without_totals(frame) if "target" in roles else (frame, [])
     present = set(map(name_key, frame.columns))
     named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
@@ -133,6 +141,12 @@ def _from_table(
     names = _complete(columns["image"], columns["image"].to_numpy())
     files = pd.Series([str(base / str(name).strip().replace("\\", "/")) for name in names], name="file")
     return replace(samples, kind="images", inputs=files.to_numpy(), origin=files)
+
+
+def _carried(frame: pd.DataFrame, carry: Literal[True] | list[str] | str) -> pd.DataFrame:
+    if carry is True:
+        return frame
+    return frame[[tables.find_column(frame, name, "--data.carry") for name in columns_in(frame, carry)]]
 
 
 def _from_array(x: Any) -> Samples:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs import specs, tables
+from lightning_bsbs import tables
 from lightning_bsbs.inputs.copies import find_copies
 from lightning_bsbs.inputs.encoder import IMAGE_OPTIONS, Encoder
-from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.options import DataOptions, columns_in
 from lightning_bsbs.inputs.rows import Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.nets import Network
@@ -27,13 +27,13 @@ class TableEncoder(Encoder):
 
     @classmethod
     def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self:
-        drop, categorical = (_columns(samples.inputs, names) for names in (options.drop, options.categorical))
+        drop, categorical = (columns_in(samples.inputs, names) for names in (options.drop, options.categorical))
         table = tables.Encoder.fit(samples.inputs, options.reading, drop=drop, categorical=categorical)
         return cls(table, network.reads_codes)
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        dropped = set(map(name_key, _columns(samples.inputs, options.drop)))
+        dropped = set(map(name_key, columns_in(samples.inputs, options.drop)))
         kept = [own for name, own in samples.inputs.items() if name_key(name) not in dropped and not holds_lists(own)]
         copies = find_copies([column.array for column in kept], y)
         rest = np.flatnonzero(~copies)
@@ -53,7 +53,7 @@ class TableEncoder(Encoder):
     def columns(self) -> tuple[list[str], list[str]]:
         return self.table.columns, self.table.text_columns
 
-    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray) -> list[str]:
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         assert isinstance(rows, TensorRows)
         alike: dict[str, list[str]] = {}
         for column, how in self.table.describe():
@@ -61,7 +61,7 @@ class TableEncoder(Encoder):
         some = np.sort(np.random.default_rng(0).permutation(trained)[:200_000])
         return [
             "Columns:" + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
-            *self.table.wild_cells(samples.inputs, rows.x),
+            *self.table.odd_cells(samples.inputs, options.reading),
             *(
                 f"Column {column!r} all but gives away the target. If it is known only after the outcome, leave it out "
                 "with --data.drop."
@@ -69,7 +69,7 @@ class TableEncoder(Encoder):
             ),
         ]
 
-    def doubts(self, samples: Samples, rows: Rows) -> list[str]:
+    def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         assert isinstance(rows, TensorRows)
         sources, head = self.table.sources, samples.inputs.head(1000).rename(columns=name_key)
         unknown = {
@@ -77,7 +77,7 @@ class TableEncoder(Encoder):
             for name, codes, count in zip(sources, rows.x[:1000].T, self.levels, strict=True)
             if count and sources.count(name) == 1 and not codes.any()
         }
-        return self.table.wild_cells(samples.inputs, rows.x) + [
+        return self.table.odd_cells(samples.inputs, options.reading) + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in self.table.columns
             if len(head) >= 20 and (name in unknown or head[name_key(name)].isna().to_numpy().all())
@@ -89,16 +89,6 @@ class TableEncoder(Encoder):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(tables.Encoder.from_state(state["encoder"]), state["codes"])
-
-
-def _columns(table: pd.DataFrame, names: list[str] | str | None) -> list[str]:
-    """A name that is no column's may be several, with commas between them."""
-    present = set(map(name_key, table.columns))
-    return [
-        part
-        for name in map(str, specs.as_list(names))
-        for part in ([name] if name_key(name) in present else name.split(","))
-    ]
 
 
 def _is_id(column: pd.Series) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from lightning_bsbs import specs, tables
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.errors import NoEffect, UsageError, require
+from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
 from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
@@ -47,9 +47,9 @@ class Predictor:
         """One row for each of the data's, in order: `prediction`, and `p_<label>` for each class.
 
         Args:
-            data: A DataFrame, whose index is kept, a record or a list of them, an array, a file or a folder of images.
-            options: `id`, a column to carry through; `mix`, the class shares expected in use; `transform`, where
-                training had one as an object; and for an ambiguous file, those that `ImbalancedDataModule` has.
+            data: Any table, a record, an array or a folder of images. A pandas DataFrame keeps its index.
+            options: `id` and `carry`, columns to carry through; `mix`, the class shares expected in use; `transform`,
+                where training had one as an object; and for an ambiguous file, those that `ImbalancedDataModule` has.
         """
         for name in options.keys() - set(PREDICTING):
             raise NoEffect(name, "on a prediction")
@@ -63,10 +63,7 @@ class Predictor:
     def read(self, data: Any, options: DataOptions) -> Part:
         if self.schema is None:
             raise UsageError("predict needs a model that was trained through an ImbalancedDataModule.")
-        data = [data] if isinstance(data, Mapping) else data
-        if isinstance(data, list) and data and isinstance(data[0], Mapping):
-            data = pd.DataFrame(data)
-        elif isinstance(data, list) or (hasattr(data, "shape") and not hasattr(data, "columns")):
+        if (isinstance(data, list) or hasattr(data, "shape")) and not tables.is_table(data):
             data = Arrays(data)
         return self.schema.read(data, options, labelled=False)
 
@@ -75,11 +72,12 @@ class Predictor:
         names, samples = self.labels.names, part.samples
         frame = pd.DataFrame(np.exp(outcome.log_probs), columns=[f"p_{name}" for name in names])
         frame.insert(0, "prediction", pd.Series(names).take(outcome.predictions).array)
-        carried = samples.origin if samples.ids is None and samples.origin.name == "file" else samples.ids
-        if carried is not None:
-            require(carried.name not in frame, "--data.id", carried.name, "a name that the output does not have")
-            frame.insert(0, carried.name, carried.array)
-        return frame
+        named = samples.origin if samples.ids is None and samples.origin.name == "file" else samples.ids
+        carried = {} if named is None else {named.name: named}
+        carried |= {} if samples.carried is None else dict(samples.carried.items())
+        for name in carried.keys() & set(frame):
+            raise UsageError(f"Column {name!r} cannot be carried through, since the output has one of that name.")
+        return pd.DataFrame({name: column.array for name, column in (*carried.items(), *frame.items())})
 
     @property
     def labels(self) -> tables.Labels:

@@ -15,21 +15,40 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables.layout import HEADER_WITHIN, Header, Rows, among, column_names, filled, find_header, tidy
+from lightning_bsbs.tables.layout import (
+    HEADER_WITHIN,
+    Header,
+    Rows,
+    Text,
+    among,
+    column_names,
+    filled,
+    find_header,
+    tidy,
+)
 from lightning_bsbs.tables.options import Reading, check_size
-from lightning_bsbs.tables.values import decimal_marks, integers_if_all, is_gap, marked
+from lightning_bsbs.tables.values import (
+    LONG_ID,
+    decimal_marks,
+    integers_if_all,
+    is_gap,
+    marked,
+    matches,
+    remember_marks,
+)
 
 HEAD_CHARACTERS = 2**20
 HEAD_ROWS = 200
 Batches = Iterator[pa.RecordBatch]
 
 
-def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
+def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
     head, separators = _head(path, reading), reading.separator
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
         separators, head = separators or declared[1], head[declared.end() :]
     # The comma comes last, and so loses ties: in a file with another separator it is a decimal mark.
-    layouts = [_layout(head, separator, expect, reading.header) for separator in separators or ";\t|,"]
+    separators = separators or ";" + "".join(mark for mark in "\t|," if mark in head)
+    layouts = [_layout(head, separator, expect, reading.header) for separator in separators]
     _, separator, header, body = max(layouts, key=lambda layout: layout[0])
     header.check(expect, reading.header)
     names = column_names(header.cells)
@@ -49,7 +68,8 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Se
         lines, rows = zip(*_mended(_text(path, reading), separator, header), (0, ""), strict=True)
         frame = _frame(partial(_split, "".join(rows), separator, names), verbatim, decimal)
         frame.index = np.take(lines, frame.index)
-    return tidy(frame, header, verbatim, reading.decimal, usual, doubted="," if separator == "," else ".,")
+    remember_marks(frame, usual, doubted="," if separator == "," else ".,")
+    return tidy(frame, header, verbatim, reading.decimal)
 
 
 def _text(path: Path, reading: Reading, size: int = -1) -> str:
@@ -88,7 +108,7 @@ def _layout(head: str, separator: str, expect: Sequence[str], line: int | None) 
 
 def _split(source: Path | str, separator: str, names: list[str], skip: int = 0, encoding: str | None = None) -> Batches:
     """The cells of a text, or of a file with one row on each line. Each row needs a cell for each name."""
-    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**15, 2**20, 2**25))
+    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**16, 2**20, 2**25))
     for batch in pa.csv.open_csv(
         pa.BufferReader(source.encode() or b"\n") if isinstance(source, str) else source,
         pa.csv.ReadOptions(block_size=block, skip_rows=skip, column_names=names, encoding=encoding or "utf8"),
@@ -113,7 +133,8 @@ def _frame(batches: Callable[[], Batches], text: set[str], decimal: str | None) 
         positions.append(rows + np.flatnonzero(kept))
         check_size(rows := rows + len(batch), batch.num_columns)
         for name, cells in zip(batch.column_names, (batch if kept.all() else batch.filter(kept)).columns, strict=True):
-            if name in text or name in words or (values := _plain_numbers(cells, decimal)) is None:
+            values = None if name in text or name in words else _plain_numbers(cells, decimal)
+            if values is None or _has_long_ids(cells, values):
                 words[name].append(cells)
             else:
                 numbers[name] += values.tobytes()
@@ -163,6 +184,10 @@ def _words(chunks: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
         cells = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
     repeats = 2 * len(chunks[0].unique()) <= len(chunks[0])
     return (cells.dictionary_encode() if repeats else cells).to_pandas().array
+
+
+def _has_long_ids(cells: pa.Array, values: np.ndarray) -> bool:
+    return bool((values >= 1e15).any() and matches(cells, rf" *{LONG_ID} *").any())
 
 
 def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:

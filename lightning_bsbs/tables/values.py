@@ -1,7 +1,7 @@
-"""From cells as people spell them to numbers, dates and categories. Each distinct cell is parsed once."""
+"""From cells as people spell them to numbers and dates. Each distinct cell is parsed once."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from numbers import Number
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import is_datetime64_any_dtype, is_list_like, is_numeric_dtype, is_timedelta64_dtype
+from pandas.api.types import is_datetime64_any_dtype, is_list_like, is_numeric_dtype
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError
@@ -19,7 +19,6 @@ BLANKS = {"", "?", "<na>", r"\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"
 # These are gaps among numbers and dates, but may be real categories: North America, no complication.
 NULLS = {"na", "n/a", "nan", "null"}
 GAPS = sorted(BLANKS | NULLS | {"none", "nat", "n.a.", "missing", "unknown", "-", "--", "\N{EM DASH}", "."})
-BOOLEANS = [("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"), ("0", "1")]
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBER = {
@@ -27,7 +26,10 @@ _NUMBER = {
     rf"|[{mark}]\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
     for mark, other in (".,", ",.")
 }
-_EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+FEW_NUMBERS = 10
+"""Up to so many different ones, among words, are categories."""
+LONG_ID = r"\d{16,}"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 # Such years mean 1969 to 2068. With points, day and month need two digits too, or 1.2.10 would be a date.
 _SHORT_YEAR = r"^(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)({})( .*)?$"
@@ -54,14 +56,14 @@ class Parsed(NamedTuple):
         values = pd.notna(self.values).sum()
         return float(values / max(1, values + self.strays.sum()))
 
-    def checked(self, column: pd.Series, advice: str = "") -> np.ndarray:
+    def checked(self, column: pd.Series) -> np.ndarray:
         """The values, unless some cell is neither a value nor a gap."""
         if count := self.strays.sum():
             kind, option = ("date", "dayfirst") if self.values.dtype.kind == "M" else ("number", "decimal")
             more = f" (nor are {count - 1:,} more)" if count > 1 else ""
             raise UsageError(
                 f"{cite(column, self.strays)}, which is not a {kind}{more}. "
-                f"Correct or empty the cell, or check --data.{option}.{advice}"
+                f"Correct or empty the cell, or check --data.{option}."
             )
         return self.values
 
@@ -99,42 +101,11 @@ def is_gap(cells: pa.Array, gaps: Iterable[str] = GAPS) -> np.ndarray:
     return marked(pc.is_in(pc.utf8_lower(cells), pa.array(list(gaps))))
 
 
-def spelling(cells: pa.Array | Iterable[object]) -> list[str]:
-    """For each cell, what all spellings of its category share. A blank gives the empty string."""
-    text = cells if isinstance(cells, pa.Array) else pa.array(map(str, cells), pa.string())
-    text = pc.utf8_trim_whitespace(replace(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[\s\x00]+", " "))
-    keys = ["" if key in BLANKS else key.removesuffix(".") or key for key in text.to_pylist()]
-    for row in np.flatnonzero(matches(text, r"[+-]?\d+[.,]\d+|(?:\+|-?0)\d+")):
-        key = keys[row].replace(",", ".")
-        if "." in key and not re.fullmatch(_EITHER_MARK, key):  # 1,000 must not merge with 1
-            key = key.rstrip("0").removesuffix(".")
-        keys[row] = re.sub(r"^(?:\+|(-))?0*(?=\d)", r"\1", key)
-    return keys
-
-
-def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the column's merged spellings, and those."""
-    codes, cells = distinct(column)
-    merged, keys = pd.factorize(pd.Series(spelling(cells)))
-    return merged[codes], keys.tolist()
-
-
-def positions_of(known: Sequence[str]) -> dict[str, int]:
-    """The position of each known spelling. Where they are a yes and a no, every other way to say those too."""
-    positions = {key: position for position, key in enumerate(known)}
-    for no, yes in BOOLEANS:
-        if len(known) <= 3 and positions.keys() - {""} == {no, yes}:
-            return positions | {
-                key: positions[same] for pair in BOOLEANS for key, same in zip(pair, (no, yes), strict=True)
-            }
-    return positions
-
-
 def _bare(cells: pa.Array) -> pa.Array:
     """Cells without currency and percent signs, and with plain digits and a plain minus in front."""
     if (wide := matches(cells, ".*[\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}].*")).any():
         cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
-    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?[$€£¥₹%][{_SPACES}]?", "")
+    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?(?:[$€£¥₹%]|(?:us|[acr])[$])[{_SPACES}]?", "")
     return replace(replace(cells, "\N{MINUS SIGN}", "-"), r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
 
 
@@ -150,17 +121,24 @@ def decimal_marks(cells: pa.Array) -> list[str]:
     return [mark for mark in sorted(needed, key=lambda mark: -needed[mark]) if needed[mark]]
 
 
-def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None, doubted: str = ",") -> Parsed:
-    """Read by the `decimal` mark, else by the one that the column needs, else by the file's `usual` one.
+def remember_marks(frame: pd.DataFrame, usual: str | None, doubted: str) -> None:
+    """Let a file's columns know its decimal mark, and which marks are in doubt, for when they are parsed later."""
+    frame.attrs["marks"] = {"usual": usual, "doubted": doubted}
 
-    With none of these, a number such as 1,234 is refused if its mark is among the `doubted`.
+
+def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None) -> Parsed:
+    """Read by the `decimal` mark, else by the one that the column needs, else by its file's, else by the `usual` one.
+
+    With none of these, a number such as 1,234 is refused if its file leaves that mark in doubt.
     """
-    if is_timedelta64_dtype(column):
+    marks = column.attrs.get("marks", {})
+    usual, doubted = marks.get("usual") or usual, marks.get("doubted", ",")
+    if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     if is_numeric_dtype(column):
         return Parsed(column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool))
     if column.dtype == object and (typed := np.array([isinstance(cell, Number) for cell in column], bool)).any():
-        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual, doubted=doubted)
+        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual)
         parsed.values[typed] = column[typed].to_numpy(np.float64)
         return parsed
     codes, cells = distinct(column)
@@ -168,8 +146,8 @@ def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None =
     mark, bare = settled or ".", _bare(cells)
     valid = matches(bare, _NUMBER[mark])
     strays = (~valid & ~is_gap(cells))[codes]
-    if not settled and not strays.any():
-        unclear = (matches(bare, _EITHER_MARK) & matches(bare, f".*[{doubted}].*"))[codes]
+    if not settled and (valid.sum() > FEW_NUMBERS or not strays.any()):
+        unclear = (matches(bare, EITHER_MARK) & matches(bare, f".*[{doubted}].*"))[codes]
         if unclear.any():
             raise UsageError(
                 f"{cite(column, unclear)}, where the mark could set off decimals or thousands. "
@@ -214,7 +192,8 @@ def _utc(dates: pd.Series, form: str | None = None) -> np.ndarray:
 
 def share_of_numbers(column: pd.Series) -> float:
     """The share of numbers, with either decimal mark, in a sample of the cells that are not gaps."""
-    return max(parse_numbers(sample(column.dropna()), mark).share for mark in _NUMBER)
+    cells = sample(sample(column, 100_000).dropna())
+    return max(parse_numbers(cells, mark).share for mark in _NUMBER)
 
 
 def integers_if_all(values: np.ndarray) -> np.ndarray:
@@ -222,15 +201,36 @@ def integers_if_all(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if exact else values
 
 
+def is_text(column: pd.Series) -> bool:
+    """Whether its type leaves open what it holds."""
+    return column.dtype.kind in "OU"
+
+
+def has_digits(column: pd.Series) -> bool:
+    """A quick look that spares most text from being parsed."""
+    return any(re.search(r"\d", str(cell)) for cell in column.unique())
+
+
 def holds_lists(column: pd.Series) -> bool:
-    return any(map(is_list_like, sample(column.dropna(), 200)))
+    return is_text(column) and any(map(is_list_like, sample(column.dropna(), 200)))
+
+
+def holds_long_ids(column: pd.Series) -> bool:
+    """Whether most cells are integers of 16 digits or more. As floats, only those of 19 digits are taken for such."""
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(np.float64, na_value=np.nan)[:: 1 + len(column) // 2000]
+        low, high = (1e18, 1e19) if column.dtype.kind == "f" else (1e15, np.inf)
+        return bool(2 * np.count_nonzero((low <= values) & (values < high)) > np.isfinite(values).sum())
+    cells = sample(column.dropna(), 200)
+    codes, text = distinct(cells)
+    return bool(2 * matches(text, LONG_ID)[codes].sum() > len(cells))
 
 
 def holds_dates(column: pd.Series) -> bool:
     if is_numeric_dtype(column) or is_datetime64_any_dtype(column):
         return is_datetime64_any_dtype(column)
     cells = sample(column.dropna(), 200)
-    return any(parse_dates(cells, dayfirst).share > 0.8 for dayfirst in (True, False))
+    return has_digits(cells) and any(parse_dates(cells, dayfirst).share > 0.8 for dayfirst in (True, False))
 
 
 def as_numbers(column: pd.Series, reading: Reading = AUTOMATIC) -> np.ndarray:

@@ -240,7 +240,7 @@ def test_the_adult_preset_reaches_the_papers_roc_auc(real_data, tmp_path):
         ("predict --ckpt_path CKPT --data.path data.csv --mix 1.5", "--mix"),
         ("test --ckpt_path CKPT --config CONFIG", "trained on"),
         ("fit --config CONFIG --ckpt_path CKPT --model.aim recall:0.9", "another aim"),
-        ("predict --ckpt_path CKPT --data.path data.csv --output out.xlsx", "a CSV file"),
+        ("predict --ckpt_path CKPT --data.path data.csv --output out.xlsx", ".csv or a .parquet"),
         ("fit --data.path data.csv --data.target churn --data.val_path blank.csv", "validation rows with a label"),
     ],
 )
