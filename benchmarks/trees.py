@@ -4,6 +4,7 @@ Each takes ``(x_train, y_train, x_test)`` and returns held-out probabilities for
 rule can be tuned, and probabilities for the test rows. Columns follow ``np.unique(y_train)``.
 """
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -58,6 +59,31 @@ def lightgbm_five_fits(
     return held_out, test
 
 
+def catboost_five_fits(
+    x_train: pd.DataFrame, y_train: Labels, x_test: pd.DataFrame, *, seed: int = 0, n_jobs: int = 2
+) -> Probabilities:
+    """Five cross-fitted models, each stopped on the log loss of its own fold, and averaged."""
+    classes, y = np.unique(y_train, return_inverse=True)
+    categories = _categories(x_train)
+    x_train, x_test = (x.assign(**{name: x[name].map(str) for name in categories}) for x in (x_train, x_test))
+    held_out, test = np.zeros((len(y), len(classes))), np.zeros((len(x_test), len(classes)))
+    for fit, held in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(x_train, y):
+        model = catboost.CatBoostClassifier(
+            iterations=2000,
+            learning_rate=0.08,
+            early_stopping_rounds=50,
+            cat_features=categories,
+            random_seed=seed,
+            thread_count=n_jobs,
+            allow_writing_files=False,
+            verbose=False,
+        )
+        model.fit(x_train.iloc[fit], y[fit], eval_set=(x_train.iloc[held], y[held]))
+        held_out[held] = model.predict_proba(x_train.iloc[held], thread_count=n_jobs)
+        test += model.predict_proba(x_test, thread_count=n_jobs) / _FOLDS
+    return held_out, test
+
+
 def extra_trees(
     x_train: pd.DataFrame, y_train: Labels, x_test: pd.DataFrame, *, seed: int = 0, n_jobs: int = 2
 ) -> Probabilities:
@@ -100,6 +126,7 @@ def _categories(x: pd.DataFrame) -> list[str]:
 
 BASELINES = {
     "LightGBM": lightgbm_five_fits,
+    "CatBoost": catboost_five_fits,
     "extra trees": extra_trees,
     "balanced random forest": balanced_random_forest,
 }
