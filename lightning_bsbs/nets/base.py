@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lightning_bsbs.data.request import Outline
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.stack import stack
 from lightning_bsbs.nets.wrappers import as_logits
 
@@ -29,6 +30,8 @@ class Task:
     counts: Tensor | None = None
     """The classes' counts in training, where `x` is given."""
     dtype: str = "float32"
+    examples: Examples | None = None
+    """The labelled rows, where `x` is given and all of them are in memory."""
 
     def example(self) -> Tensor:
         """Made-up rows that are the same at training and at loading."""
@@ -72,6 +75,9 @@ class Network(ABC):
     def trimmed(self, task: Task) -> "Network":
         """The same, without the parts that these training rows have no use for."""
         return self
+
+    def refresh(self, net: nn.Module, examples: Examples) -> None:  # noqa: B027
+        """Make trained members ready to go on training, on rows that they were not built with."""
 
     @abstractmethod
     def build(self, task: Task) -> nn.Module:

@@ -12,7 +12,10 @@ from torch import Tensor, nn
 from lightning_bsbs.data.request import FOLDS, Outline
 from lightning_bsbs.errors import require
 from lightning_bsbs.nets.base import Network, Recipe, Task
+from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.features import ONE_HOT_LEVELS, TableFeatures, find_spikes
+from lightning_bsbs.nets.screening import column_evidence, column_gains
+from lightning_bsbs.nets.tallies import Tallies, tally_width
 
 Effort = Literal["fast", "normal", "best"]
 EFFORTS = {"fast": (1, 0.5, 0.25), "normal": (4, 1.0, 1.0), "best": (12, 1.5, 4.0)}
@@ -24,6 +27,8 @@ MANY_ROWS = 300_000
 MANY_LOGITS = 10_000_000
 """And above this many rows times classes, since validation holds every member's logits."""
 EMBEDDING_WIDTH = 8
+ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
+"""With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
 
 
 @dataclass
@@ -36,6 +41,8 @@ class TableNet(Network):
         bins: The pieces into which each number's range is cut.
         spikes: How many single values of numbers, such as a code of 999, get an indicator of their own.
         dropout: After each hidden layer.
+        crosses: How many columns, pairs and triples get the class counts of their values as features.
+        screening: Whether columns that show no link to the class are turned down.
     """
 
     effort: Effort = "normal"
@@ -43,16 +50,22 @@ class TableNet(Network):
     bins: int | None = None
     spikes: int | None = None
     dropout: float | None = None
+    crosses: int | None = None
+    screening: bool | None = None
 
     reads_codes = repeats_rows = True
 
     def __post_init__(self) -> None:
         require(self.effort in EFFORTS, "effort", self.effort, "fast, normal or best")
+        require((self.crosses or 0) >= 0, "crosses", self.crosses, "at least 0")
 
     def settled(self, outline: Outline) -> "TableNet":
         counts = outline.counts[outline.counts > 0]
         rows, numbers = int(counts.sum()), outline.all_levels.count(0)
         large, scarce = rows >= 20_000, counts.min() < 500
+        rare = int(rows - counts.max()) // max(len(counts) - 1, 1)
+        # Training keeps each row's tallies, so a long table affords fewer.
+        tallies = min(128, max(16, 2**24 // rows)) // tally_width(len(outline.counts))
         chosen = {
             "hidden": [96, 32] if scarce and not large else [64, 64],
             "bins": max(
@@ -60,6 +73,8 @@ class TableNet(Network):
             ),
             "spikes": min(256, rows // 100, int(rows - counts.max()) // 8),
             "dropout": 0.3 if scarce else 0.1,
+            "crosses": min(tallies, rare // 12) if rare >= ROWS_TO_CROSS else 0,
+            "screening": rare >= ROWS_TO_SCREEN,
         }
         return replace(self, **{name: value for name, value in chosen.items() if getattr(self, name) is None})  # type: ignore[arg-type]
 
@@ -69,6 +84,7 @@ class TableNet(Network):
         most, length, work = EFFORTS[self.effort]
         rows, levels = int(outline.counts.sum()), outline.all_levels
         codes = sum(max(count - 1, 0) if count <= ONE_HOT_LEVELS else EMBEDDING_WIDTH for count in levels)
+        codes += (self.crosses or 0) * tally_width(len(outline.counts))
         # The later layers and the activations cost about as much as 200 more features.
         epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
         affordable = work * WORK * max(1, rows / 100_000) / epoch
@@ -89,7 +105,13 @@ class TableNet(Network):
 
     def trimmed(self, task: Task) -> "TableNet":
         assert task.x is not None and self.spikes is not None
-        return replace(self, spikes=min(self.spikes, len(find_spikes(task.x.flatten(1).float(), _levels(task)))))
+        spikes = min(self.spikes, len(find_spikes(task.x.flatten(1).float(), _levels(task))))
+        return replace(self if task.examples else replace(self, crosses=0, screening=False), spikes=spikes)
+
+    def refresh(self, net: nn.Module, examples: Examples) -> None:
+        for module in net.modules():
+            if isinstance(module, Tallies):
+                module.count(examples)
 
     def build(self, task: Task) -> nn.Module:
         return self.members(task, [torch.initial_seed()])
@@ -98,10 +120,15 @@ class TableNet(Network):
         assert self.hidden and self.bins is not None and self.spikes is not None and self.dropout is not None
         levels = _levels(task)
         features = TableFeatures(levels, self.bins, self.spikes)
-        net = TableMembers(features, levels, task.classes, seeds, self.hidden, self.dropout)
+        tallies = Tallies(len(levels), self.crosses, task.classes) if self.crosses else None
+        net = TableMembers(features, tallies, levels, task.classes, seeds, self.hidden, self.dropout, self.screening)
         if task.x is not None and task.counts is not None:
             features.fit(task.x.flatten(1).float())
             net.log_prior[:, 0] = (task.counts.clamp(min=1) / task.counts.sum()).log()
+        if task.examples and tallies:
+            tallies.fit(task.examples, levels)
+        if task.examples and self.screening:
+            net.screen(column_evidence(task.examples, levels))
         return net
 
 
@@ -110,24 +137,28 @@ def _levels(task: Task) -> list[int]:
 
 
 class TableMembers(nn.Module):
-    """Independent networks over shared `TableFeatures`.
+    """Independent networks over shared `TableFeatures`, and the `Tallies` of their own training rows.
 
     Weights have unit scale and are divided by the root of their fan-in when used, so one learning rate suits all
     parameters and all tables. Every hidden layer feeds the output: the shallow path is the better one on few rows.
     """
 
     log_prior: Tensor
+    number: Tensor
     power: Tensor
+    relevance: Tensor | None
     wide: Tensor
 
     def __init__(
         self,
         features: TableFeatures,
+        tallies: Tallies | None,
         levels: Sequence[int],
         classes: int,
         seeds: Sequence[int],
         hidden: Sequence[int],
         dropout: float,
+        screening: bool | None,
     ) -> None:
         super().__init__()
         generators, members = [torch.Generator().manual_seed(seed) for seed in seeds], len(seeds)
@@ -135,21 +166,30 @@ class TableMembers(nn.Module):
         def normal(*shape: int) -> Tensor:
             return torch.stack([torch.randn(shape, generator=generator) for generator in generators])
 
-        self.features, self.dropout = features, dropout
+        self.features, self.tallies, self.dropout = features, tallies, dropout
         wide = [column for column, count in enumerate(levels) if count > ONE_HOT_LEVELS]
         self.register_buffer("wide", torch.tensor(wide, dtype=torch.long))
         # Zeros, so that a category that a member never trains on says nothing.
         self.embeddings = nn.ParameterList(torch.zeros(members, EMBEDDING_WIDTH, levels[column]) for column in wide)
-        inputs = len(features.column) + EMBEDDING_WIDTH * len(wide)
+        inputs = len(features.column) + EMBEDDING_WIDTH * len(wide) + (tallies.width if tallies else 0)
         self.scale = nn.Parameter(torch.ones(members, 1, inputs))
         # A cubed scale lets a few features take over, as a tree's splits do; a plain one keeps many weak ones.
         sparse = torch.tensor([(seed - seeds[0]) // FOLDS % 2 == 0 for seed in seeds])
         self.register_buffer("power", torch.where(sparse, 3.0, 1.0).view(-1, 1, 1))
+        self.register_buffer("relevance", torch.ones(members, 1, inputs) if screening else None)
+        self.register_buffer("number", torch.arange(members), persistent=False)
         self.weights = nn.ParameterList(normal(after, before) for before, after in pairwise([inputs, *hidden]))
         self.biases = nn.ParameterList(0.3 * normal(width, 1) for width in hidden)
         self.heads = nn.ParameterList(0.1 * normal(classes, width) for width in hidden)
         self.offset = nn.Parameter(torch.zeros(members, classes, 1))
         self.register_buffer("log_prior", torch.zeros(classes, 1))
+
+    def screen(self, evidence: Tensor) -> None:
+        """Scale each column's features by the `[folds, columns]` evidence that it bears on the class."""
+        assert self.relevance is not None
+        gains = column_gains(evidence[self.number % len(evidence)], strict=self.power[:, 0] > 1)
+        columns = torch.cat([self.features.column, self.wide.repeat_interleave(EMBEDDING_WIDTH)])
+        self.relevance[:, 0, : len(columns)] = gains[:, columns]
 
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
         """The same as for `x` repeated so many times, but that its features are computed once."""
@@ -167,7 +207,9 @@ class TableMembers(nn.Module):
 
     def alone(self, member: int, x: Tensor) -> Tensor:
         """One member's logits, at the cost of one."""
-        own = {name: value[member, None] for name, value in [*self.named_parameters(), ("power", self.power)]}
+        buffers = {"number": self.number, "power": self.power, "relevance": self.relevance}
+        stacked = dict(self.named_parameters()) | buffers
+        own = {name: value[member, None] for name, value in stacked.items() if value is not None}
         return torch.func.functional_call(self, own, x.to(self.scale.device))
 
     def _first_layer(self, x: Tensor, repeats: int) -> Tensor:
@@ -175,16 +217,24 @@ class TableMembers(nn.Module):
         members, shared = len(self.scale), len(self.features.gain)
         features = self.features(x).unflatten(1, (members // repeats, -1)).transpose(0, 1)
         gain = nn.functional.pad(self.features.gain, (0, self.scale.shape[2] - shared), value=0.5)
+        gain = gain if self.relevance is None else gain * self.relevance
         # Scaling the weights, not the features, spares a gradient for every feature of every row.
         weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(x.shape[1])))
-        own = weight[..., :shared] if len(self.wide) else weight
+        own = weight[..., :shared] if shared < weight.shape[2] else weight
         if repeats == 1:
             h = torch.baddbmm(self.biases[0], own, features)
         else:
             joined = own.unflatten(0, (repeats, -1)).transpose(0, 1).flatten(1, 2) @ features
             h = joined.unflatten(1, (repeats, -1)).transpose(0, 1).flatten(0, 1).add_(self.biases[0])
+        private = self._embedded(x, repeats)
+        if self.tallies:
+            private.append(self.tallies(x.unflatten(0, (members // repeats, -1)), self.number))
+        return torch.baddbmm(h, weight[..., shared:], torch.cat(private, 1)) if private else h
+
+    def _embedded(self, x: Tensor, repeats: int) -> list[Tensor]:
+        """`[members, EMBEDDING_WIDTH, rows]` for each column of many categories."""
         if not len(self.wide):
-            return h
-        codes = x[:, self.wide].T.long().repeat(1, repeats).view(len(self.wide), members, 1, -1)
+            return []
+        codes = x[:, self.wide].T.long().repeat(1, repeats).view(len(self.wide), len(self.scale), 1, -1)
         pairs = zip(self.embeddings, codes.expand(-1, -1, EMBEDDING_WIDTH, -1), strict=True)
-        return torch.baddbmm(h, weight[..., shared:], torch.cat([table.gather(2, code) for table, code in pairs], 1))
+        return [table.gather(2, code) for table, code in pairs]

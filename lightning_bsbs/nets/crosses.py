@@ -1,0 +1,97 @@
+"""The search for crosses: sets of columns whose joint value says more of the class than each does alone."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+Cross = tuple[int, ...]
+
+ORDER = 3
+"""The most columns in a cross."""
+PARTS = 10
+"""Rows are dealt into so many parts. What is known of a row's value comes from the other parts."""
+FEW_VALUES = 16
+PARTNERS = 16
+"""Only so many columns, the most telling, are crossed."""
+TELLING, WORTHWHILE = 2.0, 1.5
+"""The evidence, in standard deviations, that a column needs on its own, and that a further cross needs."""
+DOUBT = 5.0
+"""How much information about a value it takes to be half believed."""
+STEP = 0.1
+"""How much of a chosen cross's effect is taken as explained. A little, since similar crosses steady each other."""
+
+
+def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray, most: int) -> dict[Cross, float]:
+    """Up to `most` crosses of the columns `codes`, each with its evidence. A column of many values is a cross too."""
+    fit = _Additive(codes, y, parts)
+    alone = {column: fit.evidence((column,)) for column in range(len(codes))}
+    ranked = sorted(alone, key=lambda column: -alone[column])
+    telling = [column for column in ranked if alone[column] > TELLING][: 4 * PARTNERS]
+    wide = [column for column in telling if codes[column].max() >= FEW_VALUES]
+    for column in telling:
+        if column not in wide:
+            fit.absorb((column,))
+    # Before the columns of many values are absorbed, so that each must add only to what those of few explain.
+    found: dict[Cross, float] = {(column,): fit.evidence((column,)) for column in wide}
+    found = {cross: evidence for cross, evidence in found.items() if evidence > TELLING}
+    for column in wide:
+        fit.absorb((column,))
+
+    partners = sorted(ranked[:PARTNERS])
+    first: dict[Cross, float] = {pair: fit.evidence(pair) for pair in combinations(partners, 2)}
+    latest = dict(first)
+    while latest and len(found) < most:
+        # Evidence mostly falls as more is explained, so only the leader's needs to be up to date.
+        cross = max(latest, key=latest.__getitem__)
+        latest[cross] = fit.evidence(cross)
+        if latest[cross] < max(latest.values()):
+            continue
+        if latest.pop(cross) < WORTHWHILE:
+            break
+        found[cross] = first[cross]
+        fit.absorb(cross, STEP)
+        for longer in (tuple(sorted({*cross, column})) for column in partners):
+            if len(longer) <= ORDER and longer not in first:
+                first[longer] = latest[longer] = fit.evidence(longer)
+    return dict(list(found.items())[:most])
+
+
+class _Additive:
+    """A logistic model with an effect for each value of some crosses. No row's own part shapes its effects."""
+
+    def __init__(self, codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray) -> None:
+        self.codes, self.parts = codes, parts
+        self.truth = y == np.arange(y.max() + 1)[:, None]
+        self.logits = np.log(self.truth.mean(1, keepdims=True)).repeat(len(y), 1)
+        self.free = slice(1 if len(self.truth) == 2 else 0, None)  # of two classes, one says it all
+        self._update()
+
+    def evidence(self, cross: Cross) -> float:
+        """By how many standard deviations the cross foretells what the model gets wrong."""
+        _, slope, curvature = self._newton(cross)
+        return slope / curvature**0.5
+
+    def absorb(self, cross: Cross, share: float = 1.0) -> None:
+        effects, slope, curvature = self._newton(cross)
+        self.logits[self.free] += share * min(max(slope / curvature, 0), 1) * effects
+        self._update()
+
+    def _update(self) -> None:
+        odds = np.exp(self.logits - self.logits.max(0))
+        p = (odds / odds.sum(0))[self.free]
+        self.errors, self.variances = self.truth[self.free] - p, p * (1 - p)
+
+    def _newton(self, cross: Cross) -> tuple[np.ndarray, float, float]:
+        """Each row's effects, and the log likelihood's slope and curvature along them."""
+        joint = sum(self.codes[column] * len(self.parts) ** place for place, column in enumerate(cross))
+        sums = other_parts(pd.factorize(joint)[0], self.parts, [*self.errors, *self.variances])
+        effects = sums[: len(self.errors)] / (sums[len(self.errors) :] + DOUBT)
+        return effects, float((effects * self.errors).sum()), float((effects**2 * self.variances).sum()) + 1e-9
+
+
+def other_parts(values: np.ndarray, parts: np.ndarray, amounts: Sequence[np.ndarray]) -> np.ndarray:
+    """For each of the `amounts` and each row, the sum over the rows that share its value but not its part."""
+    cells = values * PARTS + parts
+    return np.stack([np.bincount(values, own)[values] - np.bincount(cells, own)[cells] for own in amounts])

@@ -1,0 +1,27 @@
+"""The labelled rows from which a network may learn before it trains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The real rows, followed by any that a resampler made. A member reads only its own fold's labels."""
+
+    x: np.ndarray
+    y: np.ndarray
+    """Of the real rows, as are `weights` and `groups`."""
+    folds: list[np.ndarray]
+    """The real rows that members train on, before resampling. Member `m` has `folds[m % len(folds)]`."""
+    origins: np.ndarray | None = None
+    """For each row that a resampler made, the real row that it was made from."""
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def sample(self, fold: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Some of a fold's real rows, and their classes renumbered from 0. Only the common classes are thinned."""
+        rows = np.random.default_rng(0).permutation(self.folds[fold])
+        classes = np.unique(self.y[rows])
+        rows = np.concatenate([rows[self.y[rows] == label][: max(2, most // len(classes))] for label in classes])
+        return rows, np.searchsorted(classes, self.y[rows])

@@ -1,0 +1,61 @@
+"""Turning down the columns that show no link to the class."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.special import xlogy
+from torch import Tensor
+
+from lightning_bsbs.nets.examples import Examples
+
+CUTS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
+"""The quantiles at which a number is cut. A rare class often lives in a tail."""
+MOST_CODES = 32
+MOST_CELLS = 2**23
+CLEAR, CONVINCING = 3.0, 4.0
+"""The evidence at which a column counts as telling, and at which it gets half of the full gain."""
+
+
+def column_evidence(examples: Examples, levels: Sequence[int]) -> Tensor:
+    """`[folds, columns]`: by how many standard deviations each column's link to the class exceeds chance."""
+    evidence = []
+    for fold in range(len(examples.folds)):
+        rows, y = examples.sample(fold, MOST_CELLS // len(levels))
+        columns = zip(examples.x[rows].T, levels, strict=True)
+        evidence.append([_g_test(_coarse(values, count), y) for values, count in columns])
+    return torch.tensor(evidence)
+
+
+def column_gains(evidence: Tensor, strict: Tensor) -> Tensor:
+    """`[members, columns]`: near 1 for telling columns, and for the rest a floor that is low where few columns tell.
+
+    Columns may matter only together, so members that are not `strict` keep a higher floor.
+    """
+    share = ((evidence > CLEAR).sum(1, keepdim=True) + 1) / (evidence.shape[1] + 1)
+    floor = torch.where(strict, share, 2 * share).clamp(max=1)
+    gains = floor + (1 - floor) * belief(evidence)
+    return gains / gains.square().mean(1, keepdim=True).sqrt().clamp(min=0.5)
+
+
+def belief(evidence: Tensor) -> Tensor:
+    """From standard deviations above chance to a weight between 0 and 1."""
+    odds = (evidence.clamp(min=0) / CONVINCING).square()
+    return odds / (1 + odds)
+
+
+def _coarse(values: np.ndarray, levels: int) -> np.ndarray:
+    if levels:
+        return values.astype(np.int64).clip(max=MOST_CODES)
+    cuts = np.quantile(values.astype(np.float64), CUTS)
+    # A value so common that two cuts fall on it gets a cell of its own.
+    return np.searchsorted(cuts, values) + np.searchsorted(cuts[1:][cuts[1:] == cuts[:-1]], values, side="right")
+
+
+def _g_test(cells: np.ndarray, y: np.ndarray) -> float:
+    classes = y.max() + 1
+    seen = np.bincount(cells * classes + y, minlength=(cells.max() + 1) * classes).reshape(-1, classes)
+    seen = seen[seen.any(1)]
+    expected = np.outer(seen.sum(1), seen.sum(0)) / len(y)
+    freedom = max((len(seen) - 1) * (classes - 1), 1)
+    return float((2 * xlogy(seen, seen / expected).sum() - freedom) / np.sqrt(2 * freedom))

@@ -1,0 +1,203 @@
+"""How often each class came with a value of a column, or of a cross of columns, in a member's training rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, other_parts
+from lightning_bsbs.nets.examples import Examples
+from lightning_bsbs.nets.screening import MOST_CELLS, belief
+
+QUARTILES = (0.25, 0.5, 0.75)
+SEARCHED_ROWS = 2**15
+MOST_VALUES = 2**16
+"""Of one cross. The rarest beyond these count as never seen."""
+PRIOR_ROWS = 3.0
+BLOCK_CELLS = 2**20
+
+
+def tally_width(classes: int) -> int:
+    """The features of one cross: how well its value is known, and its evidence for each class, or for one of two."""
+    return 2 if classes == 2 else classes + 1
+
+
+class Tallies(nn.Module):
+    """Features from class counts, with crosses and counts of their own for each fold of the members.
+
+    A cross reads each of its columns through a *view*: the exact value, or the quartile of a number. So an integer
+    that is a code needs no declaring.
+
+    A new row gets the counts of all training rows. A training row must not see its own label, so in training mode it
+    is recognised by its content, and gets counts that leave out its part of the rows. Copies of a row and rows of one
+    group are in one part, and a row that a resampler made gets the features of its origin. Those features are not
+    saved: `count` makes them again. A row that is not recognised, such as one with noise added, gets those of values
+    never seen. The size of the other buffers comes from the data, or from the state being loaded.
+    """
+
+    quartiles: Tensor
+    views: Tensor
+    """`[folds, crosses, ORDER]`: a column for its value, or a column plus the number of columns for its quartile."""
+    mixers: Tensor
+    """What a view is multiplied by in the hash. The last is added, and tells the crosses apart."""
+    gain: Tensor
+    """`[folds, crosses]`: low for a cross of weak evidence, and 0 for a slot that is not used."""
+    mean: Tensor
+    hashes: Tensor
+    """Of the values of all folds' crosses, sorted. `features` is in the same order."""
+    features: Tensor
+    row_mixers: Tensor
+    fingerprints: Tensor
+    """Of the rows, sorted. `origins` gives the real row for each."""
+    origins: Tensor
+    held_out: Tensor
+    """`[folds, real rows, width]`: the features for training."""
+
+    def __init__(self, columns: int, crosses: int, classes: int) -> None:
+        super().__init__()
+        self.crosses, self.classes, self.width = crosses, classes, crosses * tally_width(classes)
+        self.register_buffer("quartiles", torch.zeros(columns, len(QUARTILES)))
+        self.register_buffer("views", torch.zeros(1, crosses, ORDER, dtype=torch.long))
+        self.register_buffer("mixers", torch.zeros(1, crosses, ORDER + 1, dtype=torch.long))
+        self.register_buffer("gain", torch.zeros(1, crosses))
+        self.register_buffer("mean", torch.zeros(1, 1, self.width))
+        self.register_buffer("hashes", torch.zeros(1, dtype=torch.int32))
+        self.register_buffer("features", torch.zeros(1, tally_width(classes), dtype=torch.half))
+        self.register_buffer("row_mixers", _mixers(columns), persistent=False)
+        self.register_buffer("fingerprints", torch.zeros(1, dtype=torch.long), persistent=False)
+        self.register_buffer("origins", torch.zeros(1, dtype=torch.long), persistent=False)
+        self.register_buffer("held_out", torch.zeros(1, 1, self.width, dtype=torch.half), persistent=False)
+        self.register_load_state_dict_pre_hook(_take_shapes)
+
+    def forward(self, x: Tensor, members: Tensor) -> Tensor:
+        """`[members, width, rows]` for `x` of `[sets, rows, columns]`, whose sets the members take in turn."""
+        # Members with the same fold and the same set of rows have the same features.
+        different = min(len(members), math.lcm(len(x), len(self.views)))
+        x, folds = x.repeat(different // len(x), 1, 1), members[:different] % len(self.views)
+        if self.training:
+            at, known = _find(self.fingerprints, self._fingerprint(x))
+            features = self.held_out[folds[:, None] % len(self.held_out), self.origins[at]] * known[..., None]
+        else:
+            at, known = _find(self.hashes, self._hash(x, folds))
+            features = (self.features[at] * known[..., None]).flatten(2)
+        return (features.to(x.dtype) - self.mean[folds]).repeat(len(members) // different, 1, 1).mT
+
+    def fit(self, examples: Examples, levels: Sequence[int]) -> None:
+        """Choose each fold's crosses, and count."""
+        folds, most = len(examples.folds), min(SEARCHED_ROWS, MOST_CELLS // len(levels))
+        rows = np.unique(np.concatenate(examples.folds))
+        some = examples.x[rows[:: 1 + len(rows) // most]].astype(np.float64)
+        self.quartiles.copy_(torch.from_numpy(np.quantile(some, QUARTILES, axis=0).T))
+        self.views, self.gain = self.views.repeat(folds, 1, 1), self.gain.repeat(folds, 1)
+        self.mixers = _mixers(folds, self.crosses, ORDER + 1)
+        parts = self._parts(examples)
+        for fold in range(folds):
+            rows, y = examples.sample(fold, most)
+            codes = _worth_crossing(self._view(self._tensor(examples.x[rows])).T.numpy(), levels)
+            views, found = list(codes), find_crosses(list(codes.values()), y, parts[rows], self.crosses)
+            for slot, (cross, evidence) in enumerate(found.items()):
+                self.views[fold, slot, : len(cross)] = torch.tensor([views[place] for place in cross])
+                self.mixers[fold, slot, len(cross) : ORDER] = 0
+                self.gain[fold, slot] = 2 * belief(torch.tensor(evidence))
+        self.count(examples)
+
+    def count(self, examples: Examples) -> None:
+        """Count the classes anew, for the crosses that were chosen."""
+        real, parts = len(examples.y), self._parts(examples)
+        held_out = self.held_out.new_zeros(len(self.views), real, self.crosses, tally_width(self.classes), device="cpu")
+        hashes, features = [np.zeros(1, np.int32)], [np.zeros((1, tally_width(self.classes)))]
+        for fold, rows in enumerate(examples.folds):
+            weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
+            amounts = np.zeros((self.classes, real))
+            amounts[examples.y[rows], rows] = weights / weights.mean()
+            prior = (amounts.sum(1, keepdims=True) + 1) / (len(rows) + self.classes)
+            number = self.views.new_tensor([fold])
+            hashed = torch.cat([self._hash(x[None], number)[0].cpu() for x in self._blocks(examples.x[:real])]).numpy()
+            for slot in self.gain[fold].nonzero()[:, 0].tolist():
+                gain, (values, distinct) = float(self.gain[fold, slot]), pd.factorize(hashed[:, slot])
+                sizes = np.bincount(values[rows], minlength=len(distinct))
+                kept = np.argsort(-sizes, kind="stable")[: min(MOST_VALUES, np.count_nonzero(sizes))]
+                counted = amounts * np.isin(values, kept, kind="table")
+                hashes.append(distinct[kept])
+                features.append(gain * _describe(np.stack([np.bincount(values, own)[kept] for own in counted]), prior))
+                others = other_parts(values, parts, list(counted))
+                held_out[fold, :, slot] = torch.from_numpy(gain * _describe(others, prior))
+        held_out = held_out.flatten(2)
+        means = [held_out[fold, rows].float().mean(0, keepdim=True) for fold, rows in enumerate(examples.folds)]
+        self.mean, self.held_out = torch.stack(means).to(self.mean), held_out.to(self.held_out)
+        self.hashes, order = torch.from_numpy(np.concatenate(hashes)).to(self.hashes).sort(stable=True)
+        self.features = torch.from_numpy(np.concatenate(features)).to(self.features)[order]
+        self.fingerprints, order = self._fingerprints(examples.x).sort(stable=True)
+        origins = np.concatenate([np.arange(real), [] if examples.origins is None else examples.origins])
+        self.origins = torch.from_numpy(origins).to(self.origins)[order]
+
+    def _view(self, x: Tensor) -> Tensor:
+        x = x.float()
+        exact = (x.clamp(-(2**32), 2**32) * 2**30).long()
+        return torch.cat([exact, (x[..., None] > self.quartiles).sum(-1)], -1)
+
+    def _hash(self, x: Tensor, folds: Tensor) -> Tensor:
+        """`[folds, rows, crosses]` for `x` of `[folds, rows, columns]`."""
+        views, mixers = self.views[folds].flatten(1)[:, None], self.mixers[folds, None]
+        values = self._view(x).gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
+        return (((values * mixers[..., :ORDER]).sum(-1) + mixers[..., ORDER]) // 2**32).int()
+
+    def _fingerprint(self, x: Tensor) -> Tensor:
+        return (x.float().contiguous().view(torch.int32) * self.row_mixers).sum(-1)
+
+    def _fingerprints(self, x: np.ndarray) -> Tensor:
+        return torch.cat([self._fingerprint(block) for block in self._blocks(x)])
+
+    def _parts(self, examples: Examples) -> np.ndarray:
+        """The part of each real row."""
+        fingerprints = self._fingerprints(examples.x[: len(examples.y)]).cpu().numpy()
+        _, first, copies = np.unique(fingerprints, return_index=True, return_inverse=True)
+        owners = fingerprints if examples.groups is None else examples.groups[first[copies]]
+        return (pd.util.hash_array(owners) % PARTS).astype(np.int64)
+
+    def _blocks(self, x: np.ndarray) -> Iterator[Tensor]:
+        return map(self._tensor, np.array_split(x, 1 + len(x) * (x.shape[1] + self.crosses) // BLOCK_CELLS))
+
+    def _tensor(self, x: np.ndarray) -> Tensor:
+        return torch.tensor(x, dtype=torch.float, device=self.views.device)
+
+
+def _worth_crossing(views: np.ndarray, levels: Sequence[int]) -> dict[int, np.ndarray]:
+    """By view, the codes of categories, of numbers whose values repeat, and of the quartiles of many-valued numbers."""
+    codes = {}
+    for column, count in enumerate(levels):
+        values, distinct = pd.factorize(views[column])
+        if count or len(distinct) < len(values) / 2:
+            codes[column] = values
+        if not count and len(distinct) > FEW_VALUES:
+            codes[column + len(levels)] = np.ascontiguousarray(views[column + len(levels)])
+    return codes
+
+
+def _describe(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """From counts `[classes, values]` to features `[values, tally_width]`, which are 0 for a value never seen."""
+    total = counts.sum(0)
+    evidence = np.log((counts / prior + PRIOR_ROWS) / (total + PRIOR_ROWS))
+    evidence = evidence[1:] - evidence[0] if len(counts) == 2 else evidence
+    return np.column_stack([2 - 2 / np.sqrt(1 + total), *evidence])
+
+
+def _find(known: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each value stands among the sorted `known` ones, and whether it is there at all."""
+    at = torch.searchsorted(known, asked).clamp(max=len(known) - 1)
+    return at, known[at] == asked
+
+
+def _mixers(*shape: int) -> Tensor:
+    """Random odd numbers. The high bits of a sum of products with them make a universal hash."""
+    return torch.randint(-(2**62), 2**62, shape, generator=torch.Generator().manual_seed(0)) * 2 + 1
+
+
+def _take_shapes(tallies: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name, buffer in tallies.named_buffers():
+        if prefix + name in state:
+            setattr(tallies, name, buffer.new_empty(state[prefix + name].shape))
