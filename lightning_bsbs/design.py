@@ -9,10 +9,12 @@ from torch import nn
 
 from lightning_bsbs import specs
 from lightning_bsbs.data.request import Outline
+from lightning_bsbs.data.rows import TensorRows
 from lightning_bsbs.data.training_set import TrainingSet
 from lightning_bsbs.errors import UsageError, suggest
 from lightning_bsbs.nets import Network, SmallCNN, TableNet, Task, TorchVision
 from lightning_bsbs.nets.base import Given
+from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.images import torchvision_names
 from lightning_bsbs.nets.wrappers import Averaged, Boosted
 
@@ -32,6 +34,7 @@ class Design:
         x, counts, request = prepared.sample(), torch.tensor(prepared.class_counts().mean(0)), prepared.request
         levels = prepared.schema.codec.levels if request.codes else None
         task = Task(list(x.shape[1:]), len(prepared.names), levels, x, counts, str(x.dtype).removeprefix("torch."))
+        task = replace(task, examples=examples_of(prepared))
         if isinstance(network, Given):
             network.check(task)
         return cls(network.trimmed(task), task, request.members, copied, request.rounds, averaging)
@@ -50,7 +53,7 @@ class Design:
         return vars(self) | {
             "network": None if own is not self.network else specs.plain(own),
             "class": f"{type(own).__module__}.{type(own).__qualname__}",
-            "task": vars(replace(self.task, x=None, counts=None)),
+            "task": vars(replace(self.task, x=None, counts=None, examples=None)),
         }
 
     @classmethod
@@ -70,6 +73,15 @@ class Design:
         return cls(
             network, Task(**state["task"]), state["members"], state["copied"], state["rounds"], state["averaging"]
         )
+
+
+def examples_of(prepared: TrainingSet) -> Examples | None:
+    """None unless the rows are in memory just as the network gets them."""
+    rows, real = prepared.rows, prepared.real
+    if not isinstance(rows, TensorRows) or len(rows.widths):
+        return None
+    x = rows.x.reshape(len(rows.x), -1)
+    return Examples(x, real.y, prepared.training, prepared.origins, real.samples.weights, real.samples.groups)
 
 
 def network_of(net: Any) -> Network | None:

@@ -19,7 +19,7 @@ from lightning_bsbs.data.request import Outline, Request
 from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.data.training_set import TrainingSet
 from lightning_bsbs.decision import Aim, cost_matrix
-from lightning_bsbs.design import Design, default_network, network_of
+from lightning_bsbs.design import Design, default_network, examples_of, network_of
 from lightning_bsbs.ensembles import Bagging, Boosting, Ensemble
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.losses import Context, Criterion, Loss
@@ -291,6 +291,8 @@ class ImbalancedClassifier(Scorer):
                     "This model was trained on rows that would now validate it. Give the same data with "
                     f"seed={earlier.origin.seed}, or validation rows of their own."
                 )
+            if examples := examples_of(prepared):
+                network.refresh(self.net, examples)
         else:
             copied = not isinstance(network, Given) or self.members is not None or self.ensemble is not None
             self.design = Design.for_data(network, prepared, copied, self.recipe.averaging)

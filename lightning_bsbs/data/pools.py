@@ -19,6 +19,8 @@ class Pools:
     y: np.ndarray
     """Of the real rows, then of the synthetic ones."""
     notes: list[str]
+    origins: np.ndarray
+    """For each synthetic row, the real row that it was made from."""
 
 
 def draw_pools(
@@ -32,7 +34,7 @@ def draw_pools(
     **options: Any,
 ) -> Pools:
     """`training` holds the real rows of each fold's members, and `options` go to `resample`."""
-    pools = Pools([], [], y, [])
+    pools = Pools([], [], y, [], np.empty(0, np.int64))
     drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def draw(rows: np.ndarray, own: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +46,7 @@ def draw_pools(
         result = resampling.resample(None if x is None else x[rows], y[rows], steps, seed=seed, **options)
         new = np.arange(len(result.y)) + len(pools.y)
         pools.y = np.concatenate([pools.y, result.y])
+        pools.origins = np.concatenate([pools.origins, rows[result.source]])
         pools.synthetic += [result.x] if len(new) else []
         pool = np.concatenate([rows[result.kept], new])
         if not drawn:

@@ -106,7 +106,7 @@ class TrainingSet:
                     f"Column {column!r} all but gives away the target. If it is known only after the outcome, leave "
                     "it out with --data.drop."
                 )
-        self.rows, self.y, self.rounds = self._resample()
+        self.rows, self.y, self.rounds, self.origins = self._resample()
         self.seconds = time.perf_counter() - start
 
     @property
@@ -234,7 +234,7 @@ class TrainingSet:
                     f"Class {name!r} occurs only in validation: it cannot be learnt, and counts as missed."
                 )
 
-    def _resample(self) -> tuple[Rows, np.ndarray, list[list[Member]]]:
+    def _resample(self) -> tuple[Rows, np.ndarray, list[list[Member]], np.ndarray]:
         rows, settings = self.real.rows, self.settings
         pools = once(
             lambda: draw_pools(
@@ -256,7 +256,7 @@ class TrainingSet:
             assert isinstance(rows, TensorRows)
             rows = copy(rows)
             rows.x, rows.y = np.concatenate([rows.x, *pools.synthetic]), pools.y
-        return self.schema.codec.augmented(rows, self.coding), pools.y, pools.rounds
+        return self.schema.codec.augmented(rows, self.coding), pools.y, pools.rounds, pools.origins
 
 
 def _row_shape(samples: Samples) -> tuple[int, ...]:
