@@ -88,8 +88,9 @@ class Tallies(nn.Module):
 
     def fit(self, examples: Examples, levels: Sequence[int]) -> None:
         """Choose each fold's crosses, and count."""
-        folds, most = len(examples.folds), min(SEARCHED_ROWS, MOST_CELLS // len(levels))
-        rows = np.unique(np.concatenate(examples.folds))
+        folds, rows = len(examples.folds), np.unique(np.concatenate(examples.folds))
+        # A long table has codes of more values, which would hardly repeat in a sample of a fixed size.
+        most = min(max(SEARCHED_ROWS, len(rows) // 4), MOST_CELLS // len(levels))
         some = examples.x[rows[:: 1 + len(rows) // most]].astype(np.float64)
         self.quartiles.copy_(torch.from_numpy(np.quantile(some, QUARTILES, axis=0).T))
         self.views, self.gain = self.views.repeat(folds, 1, 1), self.gain.repeat(folds, 1)
