@@ -16,6 +16,7 @@ from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.compare.grid import Remedy
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.model.metrics import Outcome, areas, rates, score
+from lightning_bsbs.nets import TableNet, network_of
 from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
 from lightning_bsbs.support.atomic import replacing
@@ -39,6 +40,15 @@ class Stack:
 
     def files(self, folder: Path) -> list[Path]:
         return [folder / f"{joblib.hash(one.name)[:16]}_{self.fold}_{self.seed}.json" for one in self.remedies]
+
+    def as_in_format_1(self) -> "Stack":
+        """With the network for tables that the finished cells of such a folder had, so that all stay comparable."""
+        model = self.remedies[0].model
+        net = network_of(model.get("net"))
+        if not isinstance(net, TableNet):
+            return self
+        model = {**model, "net": replace(net, crosses=0, screening=False)}
+        return replace(self, remedies=[replace(one, model=model) for one in self.remedies])
 
 
 def stackable(remedies: Sequence[Remedy], most: int) -> Iterator[list[Remedy]]:

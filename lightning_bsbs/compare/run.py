@@ -145,6 +145,8 @@ def _train(
         else:  # stacks with one resampling go to one worker, so that it is computed once
             resampler = stack.remedies[0].data.get("resampler")
             tasks.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
+    if any(record["format"] == 1 for record in records):
+        tasks = {key: [stack.as_in_format_1() for stack in task] for key, task in tasks.items()}
     calls = (
         joblib.delayed(train_stacks)(task, sources, splits[task[0].fold], folder, **run)
         for task in sorted(tasks.values(), key=lambda task: (task[0].fold, task[0].seed))
@@ -211,10 +213,11 @@ def _fingerprint(sources: dict[str, Samples]) -> str:
     def content(value: Any) -> Any:
         return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
+    left = "notes", "scale", "carried"
     coded = [
         replace(one, groups=None if one.groups is None else pd.factorize(one.groups)[0]) for one in sources.values()
     ]
-    parts = [content(value) for one in coded for name, value in vars(one).items() if name not in ("notes", "scale")]
+    parts = [content(value) for one in coded for name, value in vars(one).items() if name not in left]
     images = [Path(file) for samples in sources.values() if samples.kind == "images" for file in samples.inputs]
     return joblib.hash(
         [[joblib.hash(part) for part in parts], [file.stat().st_size for file in images if file.exists()]]

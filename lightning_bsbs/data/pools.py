@@ -25,6 +25,8 @@ class Pools:
     y: np.ndarray
     """Of the real rows, then of the synthetic ones."""
     notes: list[str]
+    origins: np.ndarray
+    """For each synthetic row, the real row that it was made from."""
 
     @property
     def length(self) -> int:
@@ -39,7 +41,7 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
     schema, train, training = prepared.schema, prepared.train, prepared.training
     x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, train.samples.weights
     levels, names = schema.encoder.levels, schema.labels.names
-    pools = Pools([], [], y, [])
+    pools = Pools([], [], y, [], np.empty(0, np.int64))
     drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def draw(rows: np.ndarray, own: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,6 +62,7 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
         )
         new = np.arange(len(result.y)) + len(pools.y)
         pools.y = np.concatenate([pools.y, result.y])
+        pools.origins = np.concatenate([pools.origins, rows[result.source]])
         pools.synthetic += [result.x] if len(new) else []
         pool = np.concatenate([rows[result.kept], new])
         if not drawn:

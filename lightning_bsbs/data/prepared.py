@@ -19,9 +19,10 @@ from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
 from lightning_bsbs.errors import UsageError, listed, require
 from lightning_bsbs.inputs.images import ImageRows
 from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.rows import TensorRows
+from lightning_bsbs.inputs.rows import Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.nets import MLP, Network, Task
+from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
 
@@ -47,15 +48,17 @@ class Prepared:
         x, classes, rows = self.sample(), len(self.schema.labels.names), self.train.rows
         levels = None if isinstance(rows, TensorRows) and rows.levels else self.schema.encoder.levels
         counts = torch.from_numpy(np.bincount(self.train.truth().y, minlength=classes))
+        dtype = str(x.dtype).removeprefix("torch.")
         return Task(
-            list(x.shape[1:]),
-            classes,
-            levels,
-            x,
-            counts,
-            str(x.dtype).removeprefix("torch."),
-            isinstance(rows, ImageRows),
+            list(x.shape[1:]), classes, levels, x, counts, dtype, isinstance(rows, ImageRows), self.examples(rows)
         )
+
+    def examples(self, rows: Rows, origins: np.ndarray | None = None) -> Examples | None:
+        """None unless the `rows`, which may end in synthetic ones, are in memory just as the network gets them."""
+        if not isinstance(rows, TensorRows) or rows.levels:
+            return None
+        x, samples = rows.x.reshape(len(rows), -1), self.train.samples
+        return Examples(x, self.train.y, self.training, origins, samples.weights, samples.groups)
 
     def sample(self) -> Tensor:
         """The inputs of some training rows: enough for statistics of a table, and a few of anything larger."""

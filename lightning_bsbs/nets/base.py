@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.stack import stack
 from lightning_bsbs.nets.wrappers import as_logits
 
@@ -32,6 +33,8 @@ class Task:
     dtype: str = "float32"
     normalised: bool = False
     """Whether the rows are image files, loaded with `images.NORMALISATION`."""
+    examples: Examples | None = None
+    """The labelled rows, where `x` is given and all of them are in memory."""
 
     @property
     def rows(self) -> int:
@@ -85,6 +88,9 @@ class Network(ABC):
 
     def recipe(self, task: Task) -> Recipe:
         return Recipe()
+
+    def refresh(self, net: nn.Module, examples: Examples) -> None:  # noqa: B027
+        """Make trained members ready to go on training, on rows that they were not built with."""
 
     @abstractmethod
     def build(self, task: Task) -> nn.Module:

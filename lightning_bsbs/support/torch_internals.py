@@ -4,6 +4,7 @@ from copy import copy
 from typing import Any
 
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 
 
@@ -42,3 +43,11 @@ def fused_adamw_step(group: dict[str, Any], states: list[dict[str, torch.Tensor]
         amsgrad=False,
         maximize=False,
     )
+
+
+def keep_local(module: nn.Module, kind: type[nn.Module]) -> None:
+    """Spare DDP from sending, at every step, the buffers of layers that each process fills alike."""
+    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, kind)]
+    names = [name for prefix, layer in layers for name, _ in layer.named_buffers(prefix)]
+    known = getattr(module, "_ddp_params_and_buffers_to_ignore", [])
+    nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, [*known, *names])

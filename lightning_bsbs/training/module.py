@@ -26,10 +26,12 @@ from lightning_bsbs.model.verdict import Verdict
 from lightning_bsbs.nets import Network, SmallCNN, TableNet, Task, network_of
 from lightning_bsbs.nets.base import Given
 from lightning_bsbs.nets.stack import clip_each
+from lightning_bsbs.nets.tallies import Tallies
 from lightning_bsbs.nets.wrappers import Averaged, as_logits, learner_of, wrapped
 from lightning_bsbs.selection import Rule, Shuffle
 from lightning_bsbs.support import processes
 from lightning_bsbs.support.batches import inputs_and_label, labels_of
+from lightning_bsbs.support.torch_internals import keep_local
 from lightning_bsbs.tables import Labels
 from lightning_bsbs.training.boosting import Rounds
 from lightning_bsbs.training.callback import BSBSCallback, log_losses, refuse_sharding, run_length, selection_of
@@ -101,6 +103,7 @@ class ImbalancedClassifier(Scorer):
             self._adopt(Predictor(self.network.net, self.network, Task([], 0), self.untuned))
         self._criterion: Criterion | None = None
         self._counts: np.ndarray | None = None
+        self._fresh = True
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **options: Any) -> Self:  # type: ignore[override]
@@ -131,6 +134,7 @@ class ImbalancedClassifier(Scorer):
                 self._assemble(data, self.predictor if self.predictors and not in_place else None)
             elif not in_place:
                 raise UsageError("Members, ensembles and built-in networks need an ImbalancedDataModule as datamodule.")
+            keep_local(self, Tallies)
             for callback in trainer.callbacks:  # type: ignore[attr-defined]
                 if isinstance(callback, StochasticWeightAveraging | WeightAveraging):
                     require(self.recipe.rounds == 1, "--model.ensemble", self.ensemble, "no boosting under averaging")
@@ -151,6 +155,8 @@ class ImbalancedClassifier(Scorer):
     # Training
 
     def on_train_start(self) -> None:
+        if not self._fresh and (examples := self.predictor.task.examples):
+            self.predictor.network.refresh(self.net, examples)
         self._counts = None
         self.on_train_epoch_start()  # a run that resumes in mid-epoch does not call it
 
@@ -257,6 +263,7 @@ class ImbalancedClassifier(Scorer):
         copies = len(selection.rules) if selection else 1
         recipe = recipe_for(network, task, self.ensemble, remedied, members=members, copies=copies)
         pools, rows, sampler = data.draw(recipe)
+        task = replace(task, examples=prepared.examples(rows, pools.origins))
         stretch = max(1, round(max(map(len, prepared.training)) / pools.length))
         self.recipe = paced(recipe, self.ensemble, stretch, run_length(self.trainer))
         if earlier:
@@ -269,6 +276,7 @@ class ImbalancedClassifier(Scorer):
         require(predictor.verdict.folds == verdict.folds, "The number of folds", verdict.folds, "that of the first fit")
         sampler.probe = partial(probe, predictor, rows)
         self._adopt(predictor, copies)
+        self._fresh = earlier is None
 
     def _chosen_network(self, data: ImbalancedDataModule) -> Network:
         network = self.network or (SmallCNN() if data.has_pictures() else TableNet())

@@ -1,5 +1,6 @@
 """What users stored with each release opens whole."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import torch
 import yaml
 
 from lightning_bsbs import predict
-from lightning_bsbs.compare import cells
+from lightning_bsbs.compare import cells, compare
+from lightning_bsbs.nets import TableNet
 from tests.kit import bsbs, latest_run
 from tests.releases.store import RUNS, draw_images
 
@@ -60,3 +62,17 @@ def test_a_comparison_gives_its_results_again_without_training(monkeypatch):
     monkeypatch.delattr(cells, "_train")
     assert bsbs("compare", "--config", "grid.yaml", "--output", "comparison") == 0
     pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[then.columns], then)
+
+
+def test_an_unfinished_comparison_goes_on_with_the_network_that_it_began_with(monkeypatch):
+    options = {"path": "data.csv", "target": "churn"}, "own"
+    settings = {"grid": {"resampler": ["ROS"]}, "folds": 2, "max_epochs": 1, "jobs": 1}
+    compare(*options, **settings)
+    missing, *done = Path("own/cells").glob("*_0.json")
+    missing.unlink()
+    for file in done:
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 1}))
+    stacks, train = [], cells._train
+    monkeypatch.setattr(cells, "_train", lambda stack, *rest, **run: stacks.append(stack) or train(stack, *rest, **run))
+    compare(*options, **settings)
+    assert [stack.remedies[0].model["net"] for stack in stacks] == [TableNet("fast", crosses=0, screening=False)]

@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch import Callback
 from torch.utils.data import DataLoader
 
-from lightning_bsbs.support.torch_internals import with_samplers
+from lightning_bsbs.support.torch_internals import keep_local, with_samplers
 from lightning_bsbs.training import lightning_internals
 from lightning_bsbs.training.optimiser import LeanAdam
 from tests.kit import Indexed, Watch, numbered, same_weights, small_net, trainer
@@ -93,3 +93,16 @@ def test_the_fused_kernel_takes_the_steps_of_adamw():
             models[-1].net(torch.randn(8, 4)).square().sum().backward()
             optimiser.step()
     assert same_weights(*models)
+
+
+def test_ddp_leaves_local_buffers_alone():
+    net = torch.nn.Sequential(
+        torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2), torch.nn.InstanceNorm1d(2, track_running_stats=True)
+    )
+    keep_local(net, torch.nn.BatchNorm1d)
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        sent = torch.nn.parallel.DistributedDataParallel(net).named_module_buffers
+    finally:
+        torch.distributed.destroy_process_group()
+    assert {name[0] for name in sent} == {"2"}

@@ -29,6 +29,15 @@ def arrays(**options):
     return ImbalancedDataModule.from_arrays(*skewed(40, (0.7, 0.3)), batch_size=8, seed=1, verbose=False, **options)
 
 
+def shops(seed=1):
+    """Enough rows for the default network to count classes by shop."""
+    rng = np.random.default_rng(0)
+    shop = rng.integers(40, size=700)
+    X = np.column_stack([shop, rng.normal(size=700)])
+    y = rng.random(700) < rng.choice([0.05, 0.7], 40)[shop]
+    return ImbalancedDataModule.from_arrays(X, y, batch_size=200, seed=seed, resampler="SMOTE", verbose=False)
+
+
 def own_loader():
     dataset = Augmented(everywhere=False)
     return DataLoader(dataset, batch_size=8, sampler=BSBSSampler(dataset, seed=1))
@@ -46,6 +55,7 @@ RUNS = {
     "classifier": lambda: (classifier(), arrays(), paper()),
     "members": lambda: (classifier(members=3, loss="LDAM"), arrays(resampler="SMOTE:0.6"), paper()),
     "default": lambda: (ImbalancedClassifier(effort="fast"), arrays(), BSBSCallback(noise=0.1)),
+    "tallies": lambda: (ImbalancedClassifier(effort="fast"), shops(), BSBSCallback(k=0)),
     "own loader": lambda: (Mine(small_net(dropout=0.3)), own_loader(), paper()),
     "own dataset": lambda: (
         Mine(small_net()),
@@ -130,6 +140,13 @@ def test_an_unseeded_run_resumes_on_its_own_split():
 
     whole, resumed = fit(1, saving("steps", every_n_train_steps=5)), fit(2, ckpt_path="steps/step=5.ckpt")
     assert predict(whole, table()).equals(predict(resumed, table()))
+
+
+def test_an_unseeded_run_with_tallies_does_too():
+    whole, resumed = ImbalancedClassifier(effort="fast"), ImbalancedClassifier(effort="fast")
+    trainer(saving("steps", every_n_epochs=1), max_epochs=3).fit(whole, shops(None))
+    trainer(max_epochs=3).fit(resumed, shops(None), ckpt_path=min(Path("steps").iterdir()))
+    assert whole.net.live.tallies.gain.any() and same_weights(resumed, whole)
 
 
 def test_a_checkpoint_from_other_data_is_refused():
