@@ -16,7 +16,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import train_test_split
 
 from benchmarks import trees
-from benchmarks.store import cell, markdown
+from benchmarks.store import baseline_cell, cell, markdown
 from lightning_bsbs import BSBSClassifier
 
 TARGETS = {
@@ -107,7 +107,7 @@ def run(model, name, seed, most):
 
 def result(model, name, seed, whole=False):
     compute = partial(run, model, name, seed, np.inf if whole else MOST_ROWS)
-    scores = cell(f"business/{model}/{name}_{'whole' if whole else seed}", compute)
+    scores = (baseline_cell if model in BASELINES else cell)(f"business/{model}/{name}_{'whole' if whole else seed}", compute)
     return {"table": name, "split": seed, "model": model, **scores}
 
 
