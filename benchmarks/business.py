@@ -107,7 +107,9 @@ def run(model, name, seed, most):
 
 def result(model, name, seed, whole=False):
     compute = partial(run, model, name, seed, np.inf if whole else MOST_ROWS)
-    scores = (baseline_cell if model in BASELINES else cell)(f"business/{model}/{name}_{'whole' if whole else seed}", compute)
+    scores = (baseline_cell if model in BASELINES else cell)(
+        f"business/{model}/{name}_{'whole' if whole else seed}", compute
+    )
     return {"table": name, "split": seed, "model": model, **scores}
 
 

@@ -25,6 +25,8 @@ MANY_ROWS = 300_000
 """Above this there are fewer members, since each keeps a plan and a loss for every row."""
 MANY_LOGITS = 10_000_000
 """And above this many rows times classes, since validation holds every member's logits."""
+LONG = 100_000
+"""From so many rows, the network finds by itself how measurements interact."""
 EMBEDDING_WIDTH = 8
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
@@ -64,8 +66,6 @@ class TableNet(Network):
         counts, rows, numbers = task.counts[task.counts > 0], task.rows, _levels(task).count(0)
         large, scarce = rows >= 20_000, counts.min() < 500
         rare = int(rows - counts.max()) // max(len(counts) - 1, 1) if task.examples else 0
-        # Training keeps each row's tallies, so a long table affords fewer.
-        tallies = min(128, max(16, 2**24 // rows)) // tally_width(task.classes)
         chosen: dict[str, Any] = {
             "hidden": [96, 32] if scarce and not large else [64, 64],
             "bins": max(
@@ -73,7 +73,7 @@ class TableNet(Network):
             ),
             "spikes": min(256, rows // 100, int(rows - counts.max()) // 8),
             "dropout": 0.3 if scarce else 0.1,
-            "crosses": min(tallies, rare // 12) if rare >= ROWS_TO_CROSS else 0,
+            "crosses": min(_affordable_crosses(task), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
         }
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
@@ -131,6 +131,16 @@ class TableNet(Network):
 
 def _levels(task: Task) -> list[int]:
     return task.levels or [0] * math.prod(task.shape)
+
+
+def _affordable_crosses(task: Task) -> int:
+    """Training keeps each row's tallies, so a long table affords fewer, and only for values that repeat."""
+    assert task.x is not None
+    most = min(128, max(16, 2**24 // task.rows)) // tally_width(task.classes)
+    if task.rows < LONG:
+        return most
+    repeating = sum(len(column.unique()) < len(column) / 2 for column in task.x.flatten(1).T)
+    return min(most, repeating**2)
 
 
 class TableMembers(nn.Module):
