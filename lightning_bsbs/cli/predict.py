@@ -54,8 +54,6 @@ def add_output(parser: Parser) -> None:
 def check_output(config: Any) -> None:
     output = Path(config.output)
     tables.writer_for(output)
-    if not output.exists():
-        return
     named = (
         config.ckpt_path,
         config.data.path,
@@ -63,10 +61,12 @@ def check_output(config: Any) -> None:
         config.data.test_path,
         *(config.get("config") or ()),
     )
-    paths = [Path(str(path)).expanduser() for path in named if path is not None]
-    if any(
-        file.exists() and output.samefile(file) for path in filter(is_table, paths) for file in tables.files_of(path)
-    ):
+    inputs = [path for name in named if name is not None and is_table(path := Path(str(name)).expanduser())]
+    if any(path.resolve() in output.resolve().parents for path in inputs):
+        raise UsageError(f"--output {output} would become a part of the input table. Name a file outside that folder.")
+    if not output.exists():
+        return
+    if any(file.exists() and output.samefile(file) for path in inputs for file in tables.files_of(path)):
         raise UsageError(f"--output {output} would overwrite an input. Name another file.")
     if not config.overwrite:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")

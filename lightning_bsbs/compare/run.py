@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +63,7 @@ def compare(
             of images.
         accelerator: cpu, cuda, or auto for GPUs where there are some.
     """
+    require(isinstance(data, Mapping), "data", type(data).__name__, "a dict of ImbalancedDataModule's options")
     model, folder = dict(model or {}), Path(output)
     aim = Aim.of(model.get("aim"), model.get("costs")).name
     metric = metric or (aim if aim in HEADLINE else "cost" if aim == "costs" else "average_precision")

@@ -63,6 +63,7 @@ class Predictor:
     def read(self, data: Any, options: DataOptions) -> Part:
         if self.schema is None:
             raise UsageError("predict needs a model that was trained through an ImbalancedDataModule.")
+        data = data.to_dict() if isinstance(data, pd.Series) else data
         if (isinstance(data, list) or hasattr(data, "shape")) and not tables.is_table(data):
             data = Arrays(data)
         return self.schema.read(data, options, labelled=False)
@@ -76,7 +77,7 @@ class Predictor:
         carried = {} if named is None else {named.name: named}
         carried |= {} if samples.carried is None else dict(samples.carried.items())
         for name in carried.keys() & set(frame):
-            raise UsageError(f"Column {name!r} cannot be carried through, since the output has one of that name.")
+            raise UsageError(f"The output has a column {name!r} of its own. Carry only others through, or rename it.")
         return pd.DataFrame({name: column.array for name, column in (*carried.items(), *frame.items())})
 
     @property

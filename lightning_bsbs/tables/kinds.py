@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import listed
-from lightning_bsbs.tables.durations import has_minutes_first, holds_durations, parse_durations
+from lightning_bsbs.tables.durations import has_minutes_first, holds_durations, parse_durations, shared_unit
 from lightning_bsbs.tables.measurements import has_known_units, holds_codes, parse_measurements, unit_of, with_gaps
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import drawn_in, far_outside, usual_range
@@ -145,6 +145,8 @@ class Quantity(Feature):
 @dataclass
 class Number(Quantity):
     unit: str | None = None
+    codes: list[float] = field(default_factory=list)
+    """Integers that are categories as well."""
 
     kind = "number"
 
@@ -169,7 +171,30 @@ class Number(Quantity):
             return category
         if not number.unit and _is_row_id(number.name, parsed.values):
             return left_out(column, "a row ID")
-        return number.scaled_to(column, parsed)
+        feature = number.scaled_to(column, parsed)
+        if feature is number and (codes := number._blurred(parsed.values, reading)):
+            number.codes, number.note = codes, f"{number.note}, and also a category"
+        return feature
+
+    def _blurred(self, values: np.ndarray, reading: Reading) -> list[float]:
+        """Its repeated integers, if float32 would merge some, as it does serial numbers after different prefixes."""
+        if (sample(pd.Series(values)) % 1 > 0).any() or np.nanmax(values) - np.nanmin(values) < 1e5:
+            return []
+        counts = pd.Series(values).value_counts()
+        repeated = counts.index[counts >= RARE_BELOW]
+        if len(counts) > len(values) / 2 or repeated.empty:
+            return []
+        seen = next(self.encode(pd.Series(repeated), reading)).astype(np.float32)
+        return repeated.tolist() if len(np.unique(seen)) < 0.98 * len(repeated) else []
+
+    @property
+    def levels(self) -> list[int]:
+        return super().levels + [len(self.codes) + 1] * bool(self.codes)
+
+    def encode(self, column: pd.Series, reading: Reading) -> Iterator[np.ndarray]:
+        yield from super().encode(column, reading)
+        if self.codes:
+            yield pd.Index(self.codes).get_indexer(self.parse(column, reading).values) + 1
 
     def _measures(self, column: pd.Series, parsed: Parsed) -> bool:
         """A few values such as 0, 1, 2 and 3+ are categories. Many numbers among few words are a measurement."""
@@ -202,6 +227,8 @@ class Duration(Quantity):
     """A time of day is the duration since midnight."""
 
     minutes_first: bool = False
+    unit: float | None = None
+    """The seconds that a bare 1 stands for."""
 
     kind = "duration"
     verbatim = True
@@ -210,12 +237,13 @@ class Duration(Quantity):
     def claim(cls, column: pd.Series, reading: Reading) -> Feature | None:
         if not holds_durations(column):
             return None
-        minutes_first = is_text(column) and has_minutes_first(column)
-        duration = cls(str(column.name), "number, from a time of day or a duration", minutes_first=minutes_first)
+        duration = cls(str(column.name), "number, from a time of day or a duration")
+        if is_text(column):
+            duration.minutes_first, duration.unit = has_minutes_first(column), shared_unit(column)
         return duration.scaled_to(column, duration.parse(column, reading))
 
     def parse(self, column: pd.Series, reading: Reading) -> Parsed:
-        return parse_durations(column, self.minutes_first)
+        return parse_durations(column, self.minutes_first, self.unit)
 
 
 @dataclass

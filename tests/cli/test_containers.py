@@ -48,10 +48,17 @@ def test_a_folder_of_parts_trains_the_model_of_one_file(run, tmp_path):
     pd.testing.assert_frame_equal(predicted(again, table(50, seed=1)), predicted(run, table(50, seed=1)), atol=1e-4)
 
 
-def test_a_part_is_an_input_that_predict_never_replaces(run, capsys):
-    options = "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", parts(table(50)), "--overwrite", "true"
-    assert bsbs("predict", *options, "--output", "parts/part-1.parquet") == 2
-    assert "would overwrite an input" in capsys.readouterr().err
+@pytest.mark.parametrize("path, output", [("parts/*.parquet", "part-1.parquet"), ("parts", "new.parquet")])
+def test_predict_neither_replaces_a_part_nor_adds_one(run, capsys, path, output):
+    parts(table(50))
+    options = "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", path, "--overwrite", "true"
+    assert bsbs("predict", *options, "--output", f"parts/{output}") == 2
+    assert "input" in capsys.readouterr().err
+
+
+def test_a_row_of_a_frame_is_a_record(run):
+    model, new = load(run / "checkpoints/best.ckpt"), table(50, seed=1)
+    pd.testing.assert_frame_equal(model.predict(new.iloc[0]), model.predict(new[:1]))
 
 
 @pytest.mark.parametrize("through", [(), ("--trainer.devices", "1")])

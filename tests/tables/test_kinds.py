@@ -217,3 +217,32 @@ def test_a_file_settles_the_decimal_mark_of_columns_with_units_or_strays(unit, l
     assert np.corrcoef(x[:0:-1, 0], VALUES)[0, 1] > 0.999_999
     with pytest.raises(UsageError, match=r"--data\.decimal"):
         Encoder.fit(read("x"))
+
+
+@pytest.mark.parametrize("unit", ["min", "days", "ms", "years"])
+@pytest.mark.parametrize("form", [int, float, str])
+def test_a_bare_number_has_the_one_unit_of_time_that_training_had(unit, form):
+    bare = pd.DataFrame({"wait": np.arange(5, 65) % 41})
+    named = bare.astype(str) + f" {unit}"
+    encoder = Encoder.fit(named)
+    np.testing.assert_allclose(encoder.transform(bare.astype(form)), encoder.transform(named), atol=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["{}h 30min", "{}:30"])
+def test_a_bare_number_is_refused_where_it_could_be_in_several_units(cell):
+    encoder = Encoder.fit(pd.DataFrame({"wait": [cell.format(hour) for hour in range(24)]}))
+    with pytest.raises(UsageError, match="not a duration"):
+        encoder.transform(pd.DataFrame({"wait": range(24)}))
+
+
+def test_years_months_and_bounds_lie_on_one_scale():
+    days = parse_durations(pd.Series(["2 years", "24 months", "3 weeks", "10+ years", "< 1 year"])).values / 86_400
+    np.testing.assert_allclose(days, [730.5, 730.5, 21, 3652.5, 365.25])
+
+
+@pytest.mark.parametrize("prefixes", [[100, 900], [412, 455, 601, 733, 980], [1] * 19 + [900]])
+def test_serial_numbers_after_a_prefix_stay_apart(prefixes):
+    serial = np.arange(2000) % 200
+    frame = pd.DataFrame({"merchant": np.take(prefixes, serial % len(prefixes)) * 10**6 + serial})
+    x = Encoder.from_state(Encoder.fit(frame).state_dict()).transform(frame)
+    assert len(np.unique(x, axis=0)) == 200
