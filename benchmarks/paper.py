@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import yaml
 from lightning.pytorch import Callback
-from lightning_bsbs.cli.presets import FOLDER as PRESETS
 from matplotlib.figure import Figure
 
 from benchmarks.baseline import contest
 from benchmarks.store import FIGURES, FOLDER, cell, markdown
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule
+from lightning_bsbs.cli.parser import PRESETS
 from lightning_bsbs.compare import compare
 from lightning_bsbs.compare.grid import BASELINE
 from lightning_bsbs.report.figures import drawing
@@ -131,10 +131,10 @@ class Accuracy(Callback):
         self.curve = []
 
     def on_train_batch_end(self, trainer, model, outputs, batch, batch_idx):
-        schedule, prepared = trainer.datamodule.sampler.schedule, trainer.datamodule.prepared
+        schedule = trainer.datamodule.sampler.schedule
         if schedule.finished:
-            rows = schedule.members[0].rows
-            right = model.predictor.infer([prepared.rows[Draw(rows)]]).argmax(-1).numpy() == prepared.y[rows]
+            x, y = trainer.train_dataloader.dataset[Draw(schedule.members[0].rows)]
+            right = (model.predictor.infer([x]).argmax(-1) == y).numpy()
             # Of two classes, a row is right where its loss is below ln 2.
             self.curve.append([(schedule.last[schedule.slots] < np.log(2)).mean(1).tolist(), right.mean(1).tolist()])
 

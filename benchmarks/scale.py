@@ -59,7 +59,7 @@ def fit(rows):
     start = time.perf_counter()
     used = peak(f"from lightning_bsbs.__main__ import main; main({args})")
     seconds = time.perf_counter() - start
-    imports = peak("import lightning_bsbs.cli.lightning, lightning_bsbs.report.figures, torch.utils.tensorboard")
+    imports = peak("import lightning_bsbs.cli.run, lightning_bsbs.report.figures, torch.utils.tensorboard")
     return f"{rows:,} rows: fit {seconds:.0f} s, peak {(used - imports) / (4 * rows * COLUMNS):.1f}x the matrix"
 
 
