@@ -130,13 +130,12 @@ class Accuracy(Callback):
     def __init__(self):
         self.curve = []
 
-    def on_train_batch_end(self, trainer, model, outputs, batch, batch_idx):
+    def on_train_epoch_end(self, trainer, model):
         schedule = trainer.datamodule.sampler.schedule
-        if schedule.finished:
-            x, y = trainer.train_dataloader.dataset[Draw(schedule.members[0].rows)]
-            right = (model.predictor.infer([x]).argmax(-1) == y).numpy()
-            # Of two classes, a row is right where its loss is below ln 2.
-            self.curve.append([(schedule.last[schedule.slots] < np.log(2)).mean(1).tolist(), right.mean(1).tolist()])
+        x, y = trainer.train_dataloader.dataset[Draw(schedule.members[0].rows)]
+        right = (model.predictor.infer([x]).argmax(-1) == y).numpy()
+        # Of two classes, a row is right where its loss is below ln 2.
+        self.curve.append([(schedule.last[schedule.slots] < np.log(2)).mean(1).tolist(), right.mean(1).tolist()])
 
 
 def training(published):

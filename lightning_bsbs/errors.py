@@ -1,7 +1,9 @@
 """The one error that a user's mistake raises."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
+from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -36,14 +38,15 @@ def listed(items: Iterable[object], most: int = 10) -> str:
     return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
 
 
-def all_or_refuse(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def all_or_refuse(work: Callable[[Item], Result], items: Iterable[Item], threads: bool = False) -> list[Result]:
     """The result for each item. If some are refused, one error names them all, a line for each."""
     results, faults = [], []
-    for item in items:
-        try:
-            results.append(work(item))
-        except UsageError as fault:
-            faults.append(str(fault))
+    with ThreadPoolExecutor(2) as pool:  # more would add to the memory
+        for call in [pool.submit(work, item).result if threads else partial(work, item) for item in items]:
+            try:
+                results.append(call())
+            except UsageError as fault:
+                faults.append(str(fault))
     if faults:
         raise UsageError("\n".join(faults))
     return results

@@ -14,7 +14,7 @@ from lightning_bsbs.nets.base import FOLDS, Network, Recipe, Task
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.features import ONE_HOT_LEVELS, TableFeatures, find_spikes
 from lightning_bsbs.nets.screening import column_evidence, column_gains
-from lightning_bsbs.nets.tallies import Tallies, tally_width
+from lightning_bsbs.nets.tallies import LONG, Tallies, tally_width
 
 Effort = Literal["fast", "normal", "best"]
 EFFORTS = {"fast": (1, 0.5, 0.25), "normal": (4, 1.0, 1.0), "best": (12, 1.5, 4.0)}
@@ -25,8 +25,6 @@ MANY_ROWS = 300_000
 """Above this there are fewer members, since each keeps a plan and a loss for every row."""
 MANY_LOGITS = 10_000_000
 """And above this many rows times classes, since validation holds every member's logits."""
-LONG = 100_000
-"""From so many rows, the network finds by itself how measurements interact."""
 EMBEDDING_WIDTH = 8
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
@@ -136,7 +134,7 @@ def _levels(task: Task) -> list[int]:
 def _affordable_crosses(task: Task) -> int:
     """Training keeps each row's tallies, so a long table affords fewer, and only for values that repeat."""
     assert task.x is not None
-    most = min(128, max(16, 2**24 // task.rows)) // tally_width(task.classes)
+    most = min(128, max(16, 4_500_000 // task.rows)) // tally_width(task.classes)
     if task.rows < LONG:
         return most
     repeating = sum(len(column.unique()) < len(column) / 2 for column in task.x.flatten(1).T)
@@ -234,9 +232,12 @@ class TableMembers(nn.Module):
             joined = own.unflatten(0, (repeats, -1)).transpose(0, 1).flatten(1, 2) @ features
             h = joined.unflatten(1, (repeats, -1)).transpose(0, 1).flatten(0, 1).add_(self.biases[0])
         private = self._embedded(x, repeats)
-        if self.tallies:
+        if self.tallies and self.tallies.has_counts:
             private.append(self.tallies(x.unflatten(0, (members // repeats, -1)), self.number))
-        return torch.baddbmm(h, weight[..., shared:], torch.cat(private, 1)) if private else h
+        if not private:
+            return h
+        features = torch.cat(private, 1)
+        return torch.baddbmm(h, weight[..., shared : shared + features.shape[1]], features)
 
     def _embedded(self, x: Tensor, repeats: int) -> list[Tensor]:
         """`[members, EMBEDDING_WIDTH, rows]` for each column of many categories."""

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, other_parts
 from lightning_bsbs.nets.examples import Examples
-from lightning_bsbs.nets.screening import MOST_CELLS, belief
+from lightning_bsbs.nets.screening import CONVINCING, MOST_CELLS, belief
 
+LONG = 50_000
+"""From so many rows lookups take much time, and the network finds by itself how measurements interact."""
 QUARTILES = (0.25, 0.5, 0.75)
 SEARCHED_ROWS = 2**15
 MOST_VALUES = 2**16
@@ -89,6 +91,11 @@ class Tallies(nn.Module):
         self.rows = _TrainingRows(self.width)
         self.register_load_state_dict_pre_hook(_take_shapes)
 
+    @property
+    def has_counts(self) -> bool:
+        """False where no cross was found, so that all features would be 0."""
+        return len(self.hashes) > 1
+
     def forward(self, x: Tensor, members: Tensor) -> Tensor:
         """`[members, width, rows]` for `x` of `[sets, rows, columns]`, whose sets the members take in turn."""
         # Members with the same fold and the same set of rows have the same features.
@@ -110,11 +117,12 @@ class Tallies(nn.Module):
         self.quartiles.copy_(torch.from_numpy(np.quantile(some, QUARTILES, axis=0).T))
         self.views, self.gain = self.views.repeat(folds, 1, 1), self.gain.repeat(folds, 1)
         self.mixers = _mixers(folds, self.crosses, ORDER + 1)
-        parts = self._parts(examples)
+        parts, long = self._parts(examples), len(rows) >= LONG
         for fold in range(folds):
             rows, y = examples.sample(fold, most)
-            codes = _worth_crossing(self._view(self._tensor(examples.x[rows])).T.numpy(), levels)
+            codes = _worth_crossing(self._view(self._tensor(examples.x[rows])).T.numpy(), levels, not long)
             views, found = list(codes), find_crosses(list(codes.values()), y, parts[rows], self.crosses)
+            found = {cross: evidence for cross, evidence in found.items() if evidence > CONVINCING or not long}
             for slot, (cross, evidence) in enumerate(found.items()):
                 self.views[fold, slot, : len(cross)] = torch.tensor([views[place] for place in cross])
                 self.mixers[fold, slot, len(cross) : ORDER] = 0
@@ -123,6 +131,8 @@ class Tallies(nn.Module):
 
     def count(self, examples: Examples) -> None:
         """Count the classes anew, for the crosses that were chosen."""
+        if not self.gain.any():
+            return
         real, parts = len(examples.y), self._parts(examples)
         held_out = torch.zeros(len(self.views), real, self.crosses, tally_width(self.classes), dtype=torch.half)
         hashes, features = [np.zeros(1, np.int32)], [np.zeros((1, tally_width(self.classes)))]
@@ -182,14 +192,14 @@ class Tallies(nn.Module):
         return torch.tensor(x, dtype=torch.float, device=self.views.device)
 
 
-def _worth_crossing(views: np.ndarray, levels: Sequence[int]) -> dict[int, np.ndarray]:
+def _worth_crossing(views: np.ndarray, levels: Sequence[int], quartiles: bool) -> dict[int, np.ndarray]:
     """By view, the codes of categories, of numbers whose values repeat, and of the quartiles of many-valued numbers."""
     codes = {}
     for column, count in enumerate(levels):
         values, distinct = pd.factorize(views[column])
         if count or len(distinct) < len(values) / 2:
             codes[column] = values
-        if not count and len(distinct) > FEW_VALUES:
+        if quartiles and not count and len(distinct) > FEW_VALUES:
             codes[column + len(levels)] = np.ascontiguousarray(views[column + len(levels)])
     return codes
 

@@ -16,6 +16,8 @@ from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
 
 MOST_NOTES = 10
+THREADS_FROM = 50_000
+"""NumPy and Arrow release the lock, so a table of more rows gains from a second thread."""
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Encoder:
                 return Category.of(column)
             return next(feature for kind in KINDS if (feature := kind.claim(column, reading)))
 
-        encoder = cls(all_or_refuse(fit, (column for _, column in features.items())))
+        encoder = cls(all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM))
         if not encoder.columns:
             reasons = "".join(f" {name!r} is {note}." for name, note in encoder.describe()[:10])
             raise UsageError(f"No column is left to learn from.{reasons}")
@@ -56,12 +58,15 @@ class Encoder:
         x = np.empty((len(frame), len(self.levels)), np.float32)
         numbers, codes = count(), count(self.levels.count(0))
 
-        def write(found: tuple[Feature, pd.Series]) -> None:
-            feature, column = found
-            for level, values in zip(feature.levels, feature.encode(column, reading), strict=True):
-                x[:, next(codes if level else numbers)] = values
+        def write(feature: Feature, column: pd.Series, places: list[int]) -> None:
+            for place, values in zip(places, feature.encode(column, reading), strict=True):
+                x[:, place] = values
 
-        all_or_refuse(write, self._find_columns(frame))
+        jobs = [
+            (feature, column, [next(codes if level else numbers) for level in feature.levels])
+            for feature, column in self._find_columns(frame)
+        ]
+        all_or_refuse(lambda job: write(*job), jobs, len(frame) > THREADS_FROM)
         return x
 
     def odd_cells(self, frame: pd.DataFrame, reading: Reading = AUTOMATIC) -> list[str]:

@@ -81,6 +81,14 @@ def test_a_synthetic_row_trains_with_the_features_of_its_origin():
     assert not features(module, made + 0.1, True).any()
 
 
+def test_a_long_table_gets_counts_only_where_they_clearly_tell(monkeypatch):
+    monkeypatch.setattr(tallies, "LONG", ROWS)
+    given = examples()
+    assert fitted(given).views[0, :2].tolist() == [[1, 0, 0], [2, 3, 0]]
+    net = members(range(3), replace(given, y=(given.x[:, 0] > 0).astype(int)))
+    assert not net.tallies.has_counts and net.train()(torch.from_numpy(given.x[:6])).shape == (6, 2)
+
+
 def test_heavier_rows_count_for_more():
     given = examples()
     weights = np.where((given.x[:, 1] == 7) & (given.y == 1), 10.0, 1.0)
