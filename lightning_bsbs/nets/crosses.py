@@ -58,6 +58,13 @@ def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray, 
     return dict(list(found.items())[:most])
 
 
+def is_smooth(values: np.ndarray, y: np.ndarray, parts: np.ndarray) -> bool:
+    """Whether a number's rough size says more of the class than its exact value, as a rounded measurement's does."""
+    different, ranks = np.unique(values, return_inverse=True)
+    fit = _Additive([ranks, ranks * FEW_VALUES // len(different)], y, parts)
+    return fit.evidence((1,)) > max(fit.evidence((0,)), TELLING)
+
+
 class _Additive:
     """A logistic model with an effect for each value of some crosses. No row's own part shapes its effects."""
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, other_parts
+from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, is_smooth, other_parts
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.screening import CONVINCING, MOST_CELLS, belief
 
@@ -120,7 +120,10 @@ class Tallies(nn.Module):
         parts, long = self._parts(examples), len(rows) >= LONG
         for fold in range(folds):
             rows, y = examples.sample(fold, most)
-            codes = _worth_crossing(self._view(self._tensor(examples.x[rows])).T.numpy(), levels, not long)
+            seen = self._view(self._tensor(examples.x[rows])).T.numpy()
+            codes = _worth_crossing(seen, levels, not long)
+            if long:
+                codes = {at: own for at, own in codes.items() if levels[at] or not is_smooth(seen[at], y, parts[rows])}
             views, found = list(codes), find_crosses(list(codes.values()), y, parts[rows], self.crosses)
             found = {cross: evidence for cross, evidence in found.items() if evidence > CONVINCING or not long}
             for slot, (cross, evidence) in enumerate(found.items()):

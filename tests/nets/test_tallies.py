@@ -85,6 +85,7 @@ def test_a_long_table_gets_counts_only_where_they_clearly_tell(monkeypatch):
     monkeypatch.setattr(tallies, "LONG", ROWS)
     given = examples()
     assert fitted(given).views[0, :2].tolist() == [[1, 0, 0], [2, 3, 0]]
+    given.x[:, 0] = given.x[:, 0].round(2)
     net = members(range(3), replace(given, y=(given.x[:, 0] > 0).astype(int)))
     assert not net.tallies.has_counts and net.train()(torch.from_numpy(given.x[:6])).shape == (6, 2)
 
