@@ -81,7 +81,7 @@ def balanced_validation(files):
 
 
 def balanced_training(files):
-    files.train = balanced(seed=4)
+    files.train = balanced(seed=10)
     files.args += ["--mix", SHARE]
 
 

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, is_smooth, other_parts
 from lightning_bsbs.nets.examples import Examples
-from lightning_bsbs.nets.screening import CONVINCING, MOST_CELLS, belief
+from lightning_bsbs.nets.screening import MOST_CELLS, belief
 
 LONG = 50_000
 """From so many rows lookups take much time, and the network finds by itself how measurements interact."""
+STRONG = 8.0
+"""The evidence that a cross of such a table needs. Among hundreds, chance alone reaches half of this."""
 QUARTILES = (0.25, 0.5, 0.75)
 SEARCHED_ROWS = 2**15
 MOST_VALUES = 2**16
@@ -125,7 +127,7 @@ class Tallies(nn.Module):
             if long:
                 codes = {at: own for at, own in codes.items() if levels[at] or not is_smooth(seen[at], y, parts[rows])}
             views, found = list(codes), find_crosses(list(codes.values()), y, parts[rows], self.crosses)
-            found = {cross: evidence for cross, evidence in found.items() if evidence > CONVINCING or not long}
+            found = {cross: evidence for cross, evidence in found.items() if evidence > STRONG or not long}
             for slot, (cross, evidence) in enumerate(found.items()):
                 self.views[fold, slot, : len(cross)] = torch.tensor([views[place] for place in cross])
                 self.mixers[fold, slot, len(cross) : ORDER] = 0
