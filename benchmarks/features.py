@@ -20,7 +20,8 @@ from benchmarks.baseline import command, default_trainer
 from benchmarks.store import FOLDER, cell, markdown
 from lightning_bsbs import BSBSCallback, BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule, predict
 from lightning_bsbs.compare import compare
-from lightning_bsbs.training.fit import BestEpoch, FollowRecipe
+from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.fit import FollowRecipe
 
 EPOCHS = 5
 FITS = {

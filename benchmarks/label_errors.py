@@ -8,7 +8,8 @@ from benchmarks import tables, tasks
 from benchmarks.store import cell, markdown
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.report.hard_rows import HardRows, most_suspect
-from lightning_bsbs.training.fit import BestEpoch, fit
+from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.quiet import quietly
 
 TABLES, SEEDS, SHARE = ("mammography", "satimage", "telco_churn"), 3, 0.05

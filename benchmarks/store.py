@@ -3,6 +3,9 @@
 import hashlib
 import json
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import lightning_bsbs
@@ -46,6 +49,14 @@ FOLDER = folder_for(*SOURCES)
 cell = cells(*SOURCES)
 baseline_cell = cells(BENCHMARKS)
 """For results in which the package has no part, not even by scoring them."""
+
+
+def timed_command(folder, *args):
+    """The seconds that `bsbs` takes, run in this folder with a cache of its own there."""
+    start, env = time.perf_counter(), os.environ | {"BSBS_CACHE": str(Path(folder, "cache"))}
+    command = [sys.executable, "-m", "lightning_bsbs", *map(str, args)]
+    subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
 def markdown(frame):

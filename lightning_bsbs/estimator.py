@@ -14,15 +14,16 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.model.decision import cost_matrix
 from lightning_bsbs.tables import Labels, as_frame, is_frame
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.fit import BestEpoch, fit
+from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.quiet import quietly
 
 
 class BSBSClassifier(ClassifierMixin, BaseEstimator):
-    """What `bsbs fit` trains on a table, for scikit-learn. It prints nothing and writes no files.
+    """What `bsbs fit` trains on a table, for scikit-learn. It prints nothing, and writes no files of its own.
 
     Args:
         effort: How much time to trade for quality.
@@ -38,6 +39,8 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         max_epochs: Train this long, in place of stopping early.
         accelerator: Lightning's.
         random_state: Seeds the split, the weights and the plans.
+        encoder: As in `ImbalancedClassifier`.
+        text: As in `ImbalancedDataModule`.
 
     Attributes:
         model_: The trained predictor.
@@ -58,11 +61,13 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         accelerator: str = "cpu",
         random_state: Any = None,
         mix: Any = None,
+        encoder: Any = None,
+        text: Any = None,
     ) -> None:
         self.effort, self.aim, self.costs, self.positive = effort, aim, costs, positive
         self.resampler, self.loss, self.members, self.k = resampler, loss, members, k
         self.max_epochs, self.accelerator, self.random_state = max_epochs, accelerator, random_state
-        self.mix = mix
+        self.mix, self.encoder, self.text = mix, encoder, text
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
@@ -86,6 +91,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             weights=sample_weight,
             positive=None if self.positive is None else labels.index(self.positive, "positive"),
             mix=mix,
+            text=self.text,
             resampler=self.resampler,
             seed=self._seed(),
             cache=False,
@@ -93,7 +99,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         )
         costs = None if self.costs is None else cost_matrix(self.costs, labels).tolist()
         model = ImbalancedClassifier(
-            members=self.members, loss=self.loss, aim=self.aim, costs=costs, effort=self.effort
+            members=self.members, loss=self.loss, aim=self.aim, costs=costs, effort=self.effort, encoder=self.encoder
         )
         with torch.random.fork_rng([] if self.accelerator == "cpu" else None), quietly() as options:
             options |= {"max_epochs": self.max_epochs, "accelerator": self.accelerator, "devices": 1}
@@ -111,12 +117,12 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _predict(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        if self.model_.schema is None or not self.model_.schema.encoder.levels:
+        if self.model_.schema is None or self.model_.schema.encoder.reads != "table":
             return self.model_.predict(self._checked(X, reset=False))
         if not is_frame(X):
             X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
@@ -137,5 +143,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         named = isinstance(X, pd.DataFrame) and (
             all(isinstance(column, str) for column in X.columns) or X.select_dtypes("number").shape != X.shape
         )
-        X = validate_data(self, X, reset=reset, skip_check_array=named, ensure_all_finite="allow-nan")
+        X = validate_data(
+            self, X, reset=reset, skip_check_array=named, accept_sparse="csr", ensure_all_finite="allow-nan"
+        )
         return X.reset_index(drop=True) if named else X

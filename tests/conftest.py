@@ -1,8 +1,11 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.encoders import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -27,3 +30,22 @@ def clean_slate(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """Gives the folder of a tiny encoder of "text" or "vision"."""
+    return partial(tiny, tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(autouse=True)
+def downloads(request, monkeypatch, encoder):
+    """The names asked of the hub. Tiny encoders answer for it, unless the test is marked `hub`."""
+    asked = []
+    if not request.node.get_closest_marker("hub"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # for other processes
+        monkeypatch.setattr(
+            "lightning_bsbs.pretrained.hub._snapshot",
+            lambda name, say: asked.append(name) or encoder("vision" if "dino" in name else "text"),
+        )
+    return asked

@@ -37,6 +37,8 @@ def main(args: list[str]) -> int:
     check_output(config)
     options = DataOptions(**config.data, mix=config.mix)
     predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
+    if predictor.schema and predictor.schema.encoder.pretrained and torch.cuda.is_available():
+        options.device = torch.device("cuda")
     part = predictor.read(to_predict(options), options)
     for note in part.notes:
         print(note)

@@ -20,8 +20,8 @@ from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.report.summary import summary_table
 from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.fit import BestEpoch
 from lightning_bsbs.training.loggers import tags_for
 from lightning_bsbs.training.scoring import Scorer, scorer
 
@@ -102,6 +102,8 @@ class FitResults(Results):
         self.data, self.best, self.hard_rows = data, best, hard_rows
 
     def finish(self, trainer: Trainer, model: Scorer) -> None:
+        if model.will_fine_tune:
+            return
         data, best, prepared = self.data, self.best, self.data.prepared
         predictor = model.to(trainer.strategy.root_device).predictor
         which = "best" if min(best.losses, default=inf) < inf else "last"

@@ -24,16 +24,20 @@ from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.inputs.image_files import split_folders
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.report.hard_rows import HardRows
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.fit import BestEpoch, fit, make_trainer
+from lightning_bsbs.training.fit import fit, make_trainer
 from lightning_bsbs.training.module import ImbalancedClassifier
 
 UNSET = "unset"
 TRAINING = (
     *("bsbs", "patience", "optimizer", "lr_scheduler", "trainer.max_epochs", "trainer.max_steps"),
-    *(f"model.{name}" for name in ("members", "loss", "ensemble", "effort", "lr", "weight_decay", "calibrate")),
-    *(f"data.{name}" for name in ("resampler", "interpolate", "augment", "image_size", "drop", "categorical")),
+    *(
+        f"model.{name}"
+        for name in ("members", "loss", "ensemble", "effort", "encoder", "lr", "weight_decay", "calibrate")
+    ),
+    *(f"data.{name}" for name in ("resampler", "interpolate", "augment", "image_size", "drop", "categorical", "text")),
     *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
 )
 IGNORED = {

@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.support.atomic import replacing
-from lightning_bsbs.training.fit import BestEpoch
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 SAVE_STEPS = 5000

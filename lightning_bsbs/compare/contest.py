@@ -5,8 +5,8 @@ import time
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_bsbs.model.metrics import HEADLINE, Outcome, score
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.fit import BestEpoch
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 

@@ -21,14 +21,18 @@ from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.data.schema import ENCODERS
-from lightning_bsbs.data.sources import mark_copies, read_held_out, read_labels, read_training, sources_of
+from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.inputs.table import TableEncoder
 from lightning_bsbs.model.decision import Aim
 from lightning_bsbs.model.metrics import HEADLINE
+from lightning_bsbs.nets import SmallCNN, TableNet
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.console import say
+from lightning_bsbs.training.module import ImbalancedClassifier
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
@@ -81,7 +85,7 @@ def compare(
     options.refuse(["test_size", "seed"], "in a comparison, which has folds and seeds of its own")
     given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
-    samples = read_training(given.get("train"), options)
+    samples = read_all(options)[0]
     sources = {"train": samples} | {
         split: read_held_out(source, options)
         for split, source in given.items()
@@ -91,8 +95,7 @@ def compare(
     copies = mark_copies(samples, y, options)
     say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
     splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
-    lazy = not ENCODERS[samples.kind].in_memory
-    is_table = not lazy and samples.inputs.ndim == 2
+    lazy, is_table, encoded = _look_at(sources, options, model, gpus)
     quick = _quick(model) if is_table and model.get("net") is None else {}
     given_model, model = model, {name: value for name, value in model.items() if not quick or name != "effort"} | quick
     asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
@@ -106,6 +109,8 @@ def compare(
     identity = {"data": _fingerprint(sources), "config": _fingerprint_of(asked, folds, list(seeds), max_epochs)}
     if samples.weights is not None or copies.any():
         identity["treatment of weights and copies"] = "counted"
+    if encoded:
+        identity["reading of texts and images"] = encoded
     with _claimed(folder, identity):
         records = _train(stacks, sources, splits, folder / "cells", jobs or _jobs(gpus, is_table), run)
         path = data.get("path")
@@ -118,6 +123,23 @@ def compare(
     if failed:
         say(f"{len(failed)} cells failed. The first, {failed[0]['remedy']}: {failed[0]['error']}")
     return ranking
+
+
+def _look_at(sources: dict[str, Samples], options: DataOptions, model: Options, gpus: int) -> tuple[bool, bool, str]:
+    """Whether the rows load lazily, whether they are a table, and what their texts and images become.
+
+    Those are encoded here, so that every cell finds them in the cache.
+    """
+    samples, built = sources["train"], ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder"))
+    kind, options.device = ENCODERS[samples.kind], torch.device("cuda" if gpus else "cpu")
+    needs = Needs(built.network, built.encoders, model.get("effort", "normal"), say)
+    network = built.network or (SmallCNN() if kind.are_pictures(samples, options, needs) else TableNet())
+    encoder = kind.fit(samples, options, replace(needs, network=network))
+    for own in sources.values() if encoder.pretrained else ():
+        encoder.rows(own, np.zeros(len(own), int), options)
+    notes = [vector.note for vector in encoder.vectors] if isinstance(encoder, TableEncoder) else []
+    is_table = encoder.in_memory and (samples.kind != "array" or samples.inputs.ndim == 2)
+    return not encoder.in_memory, is_table, ", ".join(notes)
 
 
 def _quick(model: Options) -> Options:
@@ -214,11 +236,12 @@ def _fingerprint(sources: dict[str, Samples]) -> str:
     def content(value: Any) -> Any:
         return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
-    left = "notes", "scale", "carried"
+    left = "notes", "scale", "carried", "beside"
     coded = [
         replace(one, groups=None if one.groups is None else pd.factorize(one.groups)[0]) for one in sources.values()
     ]
     parts = [content(value) for one in coded for name, value in vars(one).items() if name not in left]
+    parts += [content(one.beside) for one in coded if one.beside is not None]
     images = [Path(file) for samples in sources.values() if samples.kind == "images" for file in samples.inputs]
     return joblib.hash(
         [[joblib.hash(part) for part in parts], [file.stat().st_size for file in images if file.exists()]]

@@ -42,11 +42,12 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
     x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, train.samples.weights
     levels, names = schema.encoder.levels, schema.labels.names
     pools = Pools([], [], y, [], np.empty(0, np.int64))
+    resampler = None if recipe.epoch_rows else options.resampler
     drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def draw(rows: np.ndarray, own: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """A member's rows, and for each the real row whose weight it has."""
-        steps = [step for spec in (options.resampler, own) if spec is not None for step in resampling.parse(spec)]
+        steps = [step for spec in (resampler, own) if spec is not None for step in resampling.parse(spec)]
         if not steps:
             rows = _bootstrap(rows, y, seed) if recipe.draws and recipe.rounds == 1 else rows
             return rows, rows

@@ -16,12 +16,13 @@ from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import ENCODERS, Schema, in_use, part_of
 from lightning_bsbs.data.sources import mark_copies, read_labels
 from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
-from lightning_bsbs.errors import UsageError, listed, require
+from lightning_bsbs.errors import NoEffect, UsageError, listed, require
 from lightning_bsbs.inputs.images import ImageRows
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.rows import Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.nets import MLP, Network, Task
+from lightning_bsbs.nets import Task
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
@@ -49,8 +50,9 @@ class Prepared:
         levels = None if isinstance(rows, TensorRows) and rows.levels else self.schema.encoder.levels
         counts = torch.from_numpy(np.bincount(self.train.truth().y, minlength=classes))
         dtype = str(x.dtype).removeprefix("torch.")
-        return Task(
-            list(x.shape[1:]), classes, levels, x, counts, dtype, isinstance(rows, ImageRows), self.examples(rows)
+        task = Task(list(x.shape[1:]), classes, levels, x, counts, dtype, isinstance(rows, ImageRows))
+        return replace(
+            task, examples=self.examples(rows), blocks=self.schema.encoder.blocks, encoder=self.schema.encoder
         )
 
     def examples(self, rows: Rows, origins: np.ndarray | None = None) -> Examples | None:
@@ -74,14 +76,14 @@ def prepare(
     sources: dict[str, Any],
     options: DataOptions,
     seed: int,
-    network: Network | None = None,
+    needs: Needs,
     folds: int = 1,
     earlier: Schema | None = None,
 ) -> Prepared:
     """Split and encode the training samples, and read any other sources.
 
     Args:
-        network: The one that will train, or None under a user's own module.
+        needs: Those of the model that will train.
         folds: How many folds its members can cross-fit. 0 where nothing validates.
         earlier: That of a model that trains on. Its encoder stays, and so does its split, given the same data.
     """
@@ -91,7 +93,9 @@ def prepare(
     elif options.val_size:
         folds = 1
     carves = bool(folds or options.test_size)
-    labels, y = read_labels(samples, sources.get("val"), options, needed=bool(network or carves or options.resampler))
+    labels, y = read_labels(
+        samples, sources.get("val"), options, needed=bool(needs.network or carves or options.resampler)
+    )
     searched = labels.names and samples.preset is None
     copies = mark_copies(samples, y, options) if searched else np.zeros(len(y), bool)
     # With nothing held out, nothing can leak, and the rows train as they are.
@@ -100,7 +104,10 @@ def prepare(
 
     trains = splits.trained_on(split)
     own = samples if len(trains) == len(y) else samples.take(trains)
-    encoder = earlier.encoder if earlier else ENCODERS[samples.kind].fit(own, options, network or MLP())
+    encoder = earlier.encoder if earlier else ENCODERS[samples.kind].fit(own, options, needs)
+    used_encoders = {vector.backbone.name for vector in encoder.pretrained}
+    if needs.names_encoders and not earlier and (idle := set(needs.encoders) - used_encoders):
+        raise NoEffect(f"--model.encoder {idle.pop()}", "on data without the text or images that it reads")
     whole, settings = part_of(samples, y, encoder, options), _settings(samples, sources, options, seed)
     if earlier and earlier.fingerprint == whole.fingerprint() and earlier.settings in (None, settings):
         split = _still_valid(earlier.split, whole, used)
@@ -134,7 +141,7 @@ def prepare(
 
 def _settings(samples: Samples, sources: dict[str, Any], options: DataOptions, seed: int) -> str:
     columns = [None if own is None else zlib.crc32(own.tobytes()) for own in (samples.groups, samples.times)]
-    named = options.val_size, options.test_size, options.gap, options.drop, options.categorical
+    named = options.val_size, options.test_size, options.gap, options.drop, options.categorical, options.text
     return repr((seed, sorted(sources), *columns, *named))
 
 

@@ -12,16 +12,18 @@ from lightning_bsbs.data import splits
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.truth import class_mix
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.inputs.arrays import ArrayEncoder, DatasetEncoder
+from lightning_bsbs.inputs.arrays import ArrayEncoder, DatasetEncoder, SparseEncoder
 from lightning_bsbs.inputs.encoder import Encoder
-from lightning_bsbs.inputs.images import ImageEncoder
+from lightning_bsbs.inputs.images import ImageEncoder, PhotoEncoder
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.raw import RawEncoder
 from lightning_bsbs.inputs.samples import Arrays, Samples, read
 from lightning_bsbs.inputs.table import TableEncoder
-from lightning_bsbs.nets import MLP
 
 ENCODERS: dict[str, type[Encoder]] = {
-    encoder.kind: encoder for encoder in (TableEncoder, ArrayEncoder, ImageEncoder, DatasetEncoder)
+    encoder.kind: encoder
+    for encoder in (TableEncoder, ArrayEncoder, SparseEncoder, ImageEncoder, PhotoEncoder, DatasetEncoder, RawEncoder)
 }
 ARRAYS = ("marks", "val_marks", "groups", "mix")
 
@@ -121,14 +123,14 @@ class Schema:
         return cls(**state | parts)
 
     def _encoder_for(self, samples: Samples, options: DataOptions) -> Encoder:
-        if samples.kind == self.encoder.kind:
+        if samples.kind == self.encoder.reads:
             return self.encoder
         if DatasetEncoder.kind not in (samples.kind, self.encoder.kind):  # a dataset may hold anything
-            hint = " with named columns" if self.encoder.levels else ""
+            hint = " with named columns" if self.encoder.reads == "table" else ""
             raise UsageError(
-                f"The model was trained on {self.encoder.kind} data{hint}, but this is {samples.kind} data."
+                f"The model was trained on {self.encoder.reads} data{hint}, but this is {samples.kind} data."
             )
-        return ENCODERS[samples.kind].fit(samples, options, MLP())
+        return ENCODERS[samples.kind].fit(samples, options, Needs())
 
 
 def in_use(samples: Samples, y: np.ndarray) -> np.ndarray:

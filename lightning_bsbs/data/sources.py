@@ -1,6 +1,7 @@
 """Finding and reading the training, validation and test data that the options name."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from lightning_bsbs import tables
 from lightning_bsbs.data import builtin
 from lightning_bsbs.data.schema import ENCODERS, in_use
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.image_files import split_folders
-from lightning_bsbs.inputs.options import READING, DataOptions, possible_columns
+from lightning_bsbs.inputs.image_files import inspect, split_folders
+from lightning_bsbs.inputs.images import originals_of
+from lightning_bsbs.inputs.options import READING, DataOptions
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.inputs.samples import Arrays, Samples, is_table, read
 from lightning_bsbs.support.batches import listed_labels
@@ -40,6 +42,28 @@ def to_predict(options: DataOptions) -> Any:
     return options.path if whole else sources.get("test", sources.get("train"))
 
 
+def read_all(options: DataOptions) -> tuple[Samples, dict[str, Any]]:
+    """The training samples, and every source. Broken images are named for all of them at once."""
+    sources = sources_of(options)
+    samples = read_training(sources.get("train"), options)
+    if samples.kind != "images":
+        return samples, sources
+    held_out = [read_held_out(sources[split], options) for split in ("val", "test") if split in sources]
+    inspect([file for one in (samples, *held_out) if one.kind == "images" for file in one.inputs])
+    if samples.notes and samples.labels is not None and samples.labels.nunique() < 2:
+        raise UsageError(f"Training needs images of at least two classes. {' '.join(samples.notes)}")
+    if samples.beside is not None and samples.groups is None and _shares_images(samples, options):
+        samples = replace(samples, groups=originals_of(samples).astype(np.int64))
+    return samples, sources
+
+
+def _shares_images(samples: Samples, options: DataOptions) -> bool:
+    """Whether one image stands in rows that differ otherwise."""
+    originals, y = originals_of(samples), np.zeros(len(samples), int)
+    copies = ENCODERS["images"].copies(replace(samples, groups=originals), y, options)
+    return len(set(originals)) < int(np.sum(~copies))
+
+
 def read_training(source: Any, options: DataOptions) -> Samples:
     if source is None:
         raise UsageError("Name the training data with --data.path.")
@@ -47,7 +71,7 @@ def read_training(source: Any, options: DataOptions) -> Samples:
         options.refuse(("target", "image", *READING), "for data that is no table")
     if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
         source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
-    samples = read(source, options.reading, options.roles, text=possible_columns(options.categorical))
+    samples = read(source, options.reading, options.roles, text=options.verbatim)
     options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
     return samples
 
@@ -56,7 +80,7 @@ def read_held_out(source: Any, options: DataOptions) -> Samples:
     """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
     needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
     optional = {role: name for role, name in options.roles.items() if role != "time"}
-    return read(source, options.reading, needed, optional, text=possible_columns(options.categorical))
+    return read(source, options.reading, needed, optional, text=options.verbatim)
 
 
 def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:

@@ -1,7 +1,7 @@
 """Numeric arrays, and datasets that users made."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from lightning_bsbs import tables
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.copies import find_copies
 from lightning_bsbs.inputs.encoder import Encoder
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.projection import Projection
 from lightning_bsbs.inputs.rows import Rows, TensorRows, hashes_of
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.nets import Network
+from lightning_bsbs.nets import Block
 from lightning_bsbs.support.batches import inputs_and_label, inputs_in_memory
 
 
@@ -28,7 +30,7 @@ class ArrayEncoder(Encoder):
     kind = "array"
 
     @classmethod
-    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self:
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
         x = samples.inputs.reshape(len(samples), -1)
         known = np.isfinite(x)
         mean = x.sum(0, np.float64, where=known) / known.sum(0).clip(1)
@@ -37,7 +39,7 @@ class ArrayEncoder(Encoder):
             x = np.where(known, x, mean)
             centre, spread = (mean, x.std(0)) if samples.scale == "standard" else (x.min(0), np.ptp(x, 0))
             encoder.centre, encoder.spread = centre.tolist(), np.where(spread > 0, spread, 1).tolist()
-        elif network.reads_codes and (offsets := _offsets(x[:: 1 + len(x) // 10_000])).any():
+        elif needs.reads_codes and (offsets := _offsets(x[:: 1 + len(x) // 10_000])).any():
             encoder.centre, encoder.spread = offsets.tolist(), [1.0] * len(offsets)
         return encoder
 
@@ -46,7 +48,7 @@ class ArrayEncoder(Encoder):
         return _copies(samples.inputs, y)
 
     @classmethod
-    def are_pictures(cls, samples: Samples) -> bool:
+    def are_pictures(cls, samples: Samples, options: DataOptions, needs: Needs) -> bool:
         return samples.inputs.ndim == 4
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
@@ -74,13 +76,48 @@ class ArrayEncoder(Encoder):
 
 
 @dataclass
+class SparseEncoder(Encoder):
+    """A sparse matrix that is too wide to be made dense, such as a vectoriser's."""
+
+    columns_in: int
+    projection: Projection
+
+    kind = "sparse"
+
+    @classmethod
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
+        order = np.random.default_rng(0).permutation(len(samples))
+        return cls(samples.inputs.shape[1], Projection.fit(samples.inputs[order]))
+
+    @classmethod
+    def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
+        return find_copies([_sparse_hashes(samples.inputs)], y)
+
+    def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
+        width = samples.inputs.shape[1]
+        require(width == self.columns_in, "The number of columns", width, f"{self.columns_in}, as in training")
+        return TensorRows(self.projection(samples.inputs).astype(options.dtype), y, (), _sparse_hashes(samples.inputs))
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self.projection.block]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"columns_in": self.columns_in, "projection": vars(self.projection)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state["columns_in"], Projection(**state["projection"]))
+
+
+@dataclass
 class DatasetEncoder(Encoder):
     """A user's dataset encodes itself."""
 
     kind, in_memory = "dataset", False
 
     @classmethod
-    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self:
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
         return cls()
 
     @classmethod
@@ -89,7 +126,7 @@ class DatasetEncoder(Encoder):
         return np.zeros(len(y), bool) if x is None else _copies(x, y)
 
     @classmethod
-    def are_pictures(cls, samples: Samples) -> bool:
+    def are_pictures(cls, samples: Samples, options: DataOptions, needs: Needs) -> bool:
         return np.ndim(inputs_and_label(samples.inputs.dataset[0])[0]) == 3
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
@@ -102,6 +139,10 @@ class DatasetEncoder(Encoder):
 
 def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return find_copies(list(x.reshape(len(x), -1).T), y)
+
+
+def _sparse_hashes(matrix: Any) -> np.ndarray:
+    return (matrix @ np.random.default_rng(0).random(matrix.shape[1])).view(np.int64)
 
 
 def _offsets(x: np.ndarray) -> np.ndarray:

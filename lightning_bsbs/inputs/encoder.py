@@ -7,26 +7,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lightning_bsbs.inputs.copies import overlap
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.rows import Rows
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.nets import Network
+from lightning_bsbs.inputs.vectors import Pretrained
+from lightning_bsbs.nets import Block
 
-IMAGE_OPTIONS, COLUMN_OPTIONS = ("image_size", "transform", "augment"), ("drop", "categorical")
+IMAGE_OPTIONS, COLUMN_OPTIONS = ("image_size", "transform", "augment"), ("drop", "categorical", "text")
 
 
 class Encoder(ABC):
     """Turns one kind of samples into a network's input. It is a dataclass, fitted on training rows without labels."""
 
     kind: ClassVar[str]
+    """That of its samples, unless it `reads` another."""
     unused: ClassVar[tuple[str, ...]] = (*IMAGE_OPTIONS, *COLUMN_OPTIONS)
     """The options that mean nothing for this kind."""
-    in_memory: ClassVar[bool] = True
-    """Whether its rows are one matrix, as most resamplers need."""
 
     @classmethod
     @abstractmethod
-    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self: ...
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> "Encoder": ...
 
     @classmethod
     @abstractmethod
@@ -34,8 +35,18 @@ class Encoder(ABC):
         """Marks each row that is a copy of an earlier one."""
 
     @classmethod
-    def are_pictures(cls, samples: Samples) -> bool:
+    def are_pictures(cls, samples: Samples, options: DataOptions, needs: Needs) -> bool:
+        """Whether the default network should be one for pixels."""
         return False
+
+    @property
+    def reads(self) -> str:
+        return self.kind
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether its rows are one matrix, as most resamplers need."""
+        return True
 
     @abstractmethod
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows: ...
@@ -44,6 +55,15 @@ class Encoder(ABC):
     def levels(self) -> list[int] | None:
         """For a table, each stored column's number of categories, or 0 for a number."""
         return None
+
+    @property
+    def blocks(self) -> list[Block]:
+        """The runs of columns that texts, images or a sparse matrix became. They come first."""
+        return []
+
+    @property
+    def pretrained(self) -> list[Pretrained]:
+        return []
 
     @property
     def columns(self) -> tuple[list[str], list[str]]:

@@ -21,7 +21,8 @@ from lightning_bsbs.errors import UsageError
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 SPLIT_FOLDERS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
-MOST_PIXELS = 80_000_000
+HIDDEN = (".", "__MACOSX")
+MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
 T = TypeVar("T")
 
 
@@ -62,26 +63,37 @@ def list_images(folder: Path) -> pd.DataFrame:
     return pd.DataFrame({"file": map(str, files), "label": [part[0] if len(part) > 1 else None for part in parts]})
 
 
-def inspect(files: Sequence[str]) -> pd.DataFrame:
+def empty_classes(folder: Path, labels: pd.Series) -> list[str]:
+    """The sub-folders without any image."""
+    folders = [path.name for path in folder.glob("*") if path.is_dir() and not path.name.startswith(HIDDEN)]
+    return sorted(set(folders) - set(labels))
+
+
+def inspect(files: Sequence[str] | np.ndarray) -> pd.DataFrame:
     """Decode every file once, to name the broken ones. Returns each one's `side` and whether it is `grey`."""
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         chunks = pool.map(lambda low: [_inspect(file) for file in files[low : low + 256]], range(0, len(files), 256))
         found = pd.DataFrame([one for chunk in chunks for one in chunk], columns=["side", "grey", "fault"])
     broken = found.fault.dropna()
     if len(broken):
-        named = "".join(f"\n  {files[row]}: {fault}" for row, fault in broken.head(10).items())
+        named = "".join(f"\n  {files[row]}: {fault}" for row, fault in broken.items())
         raise UsageError(f"{len(broken)} of {len(files)} images cannot be read. Mend or remove them:{named}")
     return found
 
 
-def decode(file: str, channels: int, side: int | None) -> tuple[np.ndarray, float]:
-    """The upright pixels, `[height, width, bands]`, and the value of white. With a `side`, as a square of that size."""
+def decode(file: str, channels: int, side: int | None, square: bool = True) -> tuple[np.ndarray, float]:
+    """The upright pixels, `[height, width, bands]`, and the value of white.
+
+    With a `side`, as a square of that size; or if not `square`, shrunk to no less than that where this saves time.
+    """
     with Image.open(file) as opened:
         if side:
             opened.draft(None, (side, side))
         image = ImageOps.exif_transpose(opened)
     image, full = flattened(image, channels)
-    if side and image.size != (side, side):
+    if side and not square:
+        image = image.reduce(max(1, min(image.size) // side))
+    elif side and image.size != (side, side):
         image = image.resize((side, side), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)), full
 
@@ -116,7 +128,7 @@ def shift(image: Tensor) -> Tensor:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
-        if path.name.startswith((".", "__MACOSX")):
+        if path.name.startswith(HIDDEN):
             continue
         if path.is_dir():
             yield from _walk(path)
@@ -133,6 +145,16 @@ def _inspect(file: str) -> tuple[float, bool, str | None]:
                 return 0, False, f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}"
             image.draft(None, (1, 1))
             image.load()
+            if fault := _exif_fault(image):
+                return 0, False, fault
             return pixels**0.5, Image.getmodebase(image.mode) == "L", None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         return 0, False, getattr(error, "strerror", None) or str(error)
+
+
+def _exif_fault(image: Image.Image) -> str | None:
+    try:
+        ImageOps.exif_transpose(image)
+    except Exception as error:  # Pillow raises whatever the damage leads to
+        return f"bad EXIF data ({error})"
+    return None

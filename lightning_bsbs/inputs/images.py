@@ -1,6 +1,5 @@
-"""Images that are loaded from their files, batch by batch."""
+"""Image files: as columns from a pretrained encoder, or as pixels that are loaded batch by batch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,19 +10,23 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from lightning_bsbs import specs
-from lightning_bsbs.errors import UsageError, require, suggest
+from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.inputs import likeness
 from lightning_bsbs.inputs.encoder import COLUMN_OPTIONS, Encoder
-from lightning_bsbs.inputs.image_files import decode, glimpse, inspect, scaled, shift
+from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, glimpse, inspect, scaled, shift
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.rows import LazyRows, Rows
+from lightning_bsbs.inputs.photos import Photos
+from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.nets import Network
+from lightning_bsbs.inputs.table import TableEncoder
+from lightning_bsbs.inputs.transforms import Transform, built, by_name, transforms_for
+from lightning_bsbs.nets import Network, TableNet
 from lightning_bsbs.nets.images import NORMALISATION
 
-Transform = Callable[[Tensor], Tensor]
-MOST_SIDE = 2048
+TINY = 64
+"""Grey images up to this side, such as digits, are far from an encoder's photos, and quick to learn from scratch."""
+FILE = "file"
 KEPT_BYTES = 2**29
 """Of decoded training images. Decoding a photo takes longer than a small network's step on it."""
 
@@ -75,36 +78,50 @@ class ImageEncoder(Encoder):
     transform: list[Any] | None
     """The user's transforms by name, or None where they were objects, which a checkpoint cannot hold."""
 
-    kind, unused, in_memory = "images", COLUMN_OPTIONS, False
+    kind, unused, in_memory = "images", (), False
 
     @classmethod
-    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self:
-        found = inspect(samples.inputs[:: max(1, len(samples) // 1000)])
-        side = options.image_size or int(np.clip(round(found.side.median()), 8, network.largest_side))
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Encoder:
+        if needs.names_encoders or (isinstance(needs.network, TableNet) and not needs.refuses_encoders):
+            return PhotoEncoder.fit(samples, options, needs)
+        options.refuse(COLUMN_OPTIONS, "on a network that reads pixels alone")
+        found, largest = inspect(_some(samples, 1000)), (needs.network or Network).largest_side
+        side = options.image_size or int(np.clip(round(found.side.median()), 8, largest))
         require(8 <= side <= MOST_SIDE, "--data.image_size", side, f"from 8 to {MOST_SIDE}")
-        named = specs.as_list(options.transform)
-        return cls(1 if found.grey.all() else 3, side, None if any(map(callable, named)) else named)
+        return cls(1 if found.grey.all() else 3, side, by_name(options.transform))
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        inspect(samples.inputs)
-        originals = likeness.originals(likeness.signatures(samples.inputs))
-        return pd.DataFrame({"original": originals, "y": y}).duplicated().to_numpy()
+        """One image in rows that differ otherwise is no copy. Those rows are a group."""
+        originals = originals_of(samples)
+        if samples.beside is None or samples.groups is None:
+            return pd.DataFrame({"original": originals, "y": y}).duplicated().to_numpy()
+        frame = samples.beside.assign(**{FILE: originals / 2 + 0.25})  # whole numbers would look like an ID
+        return TableEncoder.copies(replace(samples, inputs=frame), y, options)
 
     @classmethod
-    def are_pictures(cls, samples: Samples) -> bool:
-        return True
+    def are_pictures(cls, samples: Samples, options: DataOptions, needs: Needs) -> bool:
+        if needs.encoders:
+            return needs.refuses_encoders
+        if not isinstance(options.augment, bool):
+            return True
+        files = _some(samples, 50)
+        if inspect(files).side.median() > TINY or options.text or options.categorical or options.drop:
+            return False
+        return all(np.ptp(decode(file, 3, None)[0], axis=2).max() < 8 for file in files)
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
-        if self.transform is None and options.transform is None:
-            raise UsageError("This model was trained with a `transform` object. Give the same one again.")
+        steps = transforms_for(self.transform, options.transform)
         inspect(samples.inputs)
-        steps = _transforms(options.transform if self.transform is None else self.transform)
         return ImageRows(Images(samples.inputs, y, self.channels, self.side, steps))
+
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
+        others = "" if samples.beside is None else " The table's other columns are not used."
+        return [f"The network learns from the images' pixels, at {self.side} x {self.side}.{others}"]
 
     def augmented(self, rows: Rows, options: DataOptions) -> Rows:
         assert isinstance(rows, ImageRows)
-        steps = rows.dataset.steps + ([] if isinstance(options.augment, bool) else _transforms(options.augment))
+        steps = rows.dataset.steps + ([] if isinstance(options.augment, bool) else built(options.augment))
         return ImageRows(replace(rows.dataset, steps=steps, jitter=options.augment is True, room=KEPT_BYTES))
 
     def marks(self, rows: Rows) -> np.ndarray:
@@ -114,20 +131,54 @@ class ImageEncoder(Encoder):
         return likeness.among(new, trained)
 
 
-def _transforms(transforms: Any) -> list[Transform]:
-    return [step if callable(step) else _torchvision_transform(step) for step in specs.as_list(transforms)]
+class PhotoRows(TensorRows):
+    files: np.ndarray
 
 
-def _torchvision_transform(spec: str | dict[str, Any]) -> Transform:
-    """Only torchvision's own transforms are built by name, since the name may come from a checkpoint."""
-    from torchvision.transforms import v2
+class PhotoEncoder(TableEncoder):
+    """A table with one more column, that of the images."""
 
-    spec = {"class_path": spec} if isinstance(spec, str) else spec
-    known = {name: kind for name, kind in vars(v2).items() if isinstance(kind, type) and issubclass(kind, v2.Transform)}
-    name = str(spec.get("class_path")).removeprefix("torchvision.transforms.").removeprefix("v2.")
-    if name not in known:
-        raise UsageError(f"{name!r} is not one of torchvision's transforms. {suggest(name, known)}")
-    try:
-        return known[name](**spec.get("init_args", {}))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"The transform {name}: {error}") from error
+    kind, reads = "photos", "images"
+
+    @classmethod
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
+        if not isinstance(options.augment, bool):
+            raise NoEffect("--data.augment", "on images that a pretrained encoder reads once")
+        encoder = cls.of(_beside(samples), options, needs)
+        encoder.vectors.append(Photos.fit(pd.Series(samples.inputs, name=options.image or FILE), options, needs))
+        return encoder
+
+    def frame(self, samples: Samples) -> pd.DataFrame:
+        return _beside(samples)
+
+    def cells(self, samples: Samples) -> dict[str, pd.Series]:
+        return super().cells(samples) | {self.vectors[-1].name: pd.Series(samples.inputs)}
+
+    def read_as(self) -> dict[str, str]:
+        return {self.vectors[-1].name: "image"} | super().read_as()
+
+    def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> PhotoRows:
+        inspect(samples.inputs)
+        table = super().rows(samples, y, options)
+        rows = PhotoRows(table.x, y, table.levels, table.hashes)
+        rows.files = samples.inputs
+        return rows
+
+    def marks(self, rows: Rows) -> np.ndarray:
+        return likeness.signatures(rows.files) if isinstance(rows, PhotoRows) else np.zeros(0)
+
+    def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return likeness.among(new, trained)
+
+
+def originals_of(samples: Samples) -> np.ndarray:
+    inspect(samples.inputs)
+    return likeness.originals(likeness.signatures(samples.inputs))
+
+
+def _beside(samples: Samples) -> pd.DataFrame:
+    return pd.DataFrame(index=range(len(samples))) if samples.beside is None else samples.beside
+
+
+def _some(samples: Samples, about: int) -> np.ndarray:
+    return samples.inputs[:: max(1, len(samples) // about)]

@@ -29,7 +29,7 @@ _WEIGHTS = (np.hypot(*np.indices((WAVES, WAVES))) / 6).clip(max=1).reshape(-1, 1
 _MIX = np.random.RandomState(0).choice([-1, 1], (PATTERN.stop, WAVES**2)) / PATTERN.stop**0.5
 
 
-def signatures(files: Sequence[str]) -> np.ndarray:
+def signatures(files: Sequence[str] | np.ndarray) -> np.ndarray:
     """`[images, 64]` bytes."""
     return np.array([_signature(file) for file in files], np.uint8).reshape(-1, SIDE + 1)
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import torch
+
 from lightning_bsbs import specs, tables
 from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.tables.layout import name_key
@@ -37,6 +39,7 @@ class DataOptions:
         carry: More columns for `predict` to carry through, features or not. True means all.
         drop: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
+        text: Columns to read as free text, whatever they look like.
         positive: The class of interest. By default the rarest.
         val_size: The share of rows that validate. By default members cross-fit, and one network holds out a fifth.
         test_size: The share of rows kept for a test after training.
@@ -46,7 +49,7 @@ class DataOptions:
         batch_size: Rows in a step, for each member and process. By default the network's choice.
         num_workers: Processes that load images or a dataset's rows. By default up to eight for images on a GPU, and
             otherwise none.
-        image_size: The side that images are resized to. By default their usual one, up to what suits the network.
+        image_size: The side that images are resized to. By default what suits the encoder or the network.
         transform: torchvision transforms for all images, as objects, names or class_path and init_args.
         augment: The same for training images only. True is a small shift, and false is none.
         separator: The character between the cells of a text file, where it is ambiguous.
@@ -56,7 +59,7 @@ class DataOptions:
         encoding: The encoding of a text file that is not UTF-8.
         dayfirst: Whether 01/02/2024 is in February, where the column does not settle it.
         seed: Seeds the split, the resampling and the members. By default that of `seed_everything`.
-        cache: Keep the results of slow resamplers in your cache folder.
+        cache: Keep the results of slow resamplers, and encoded texts and images, in your cache folder.
         verbose: Print how the data was read.
     """
 
@@ -76,6 +79,7 @@ class DataOptions:
     carry: bool | list[str] | str | None = None
     drop: list[str] | str | None = None
     categorical: list[str] | str | None = None
+    text: list[str] | str | None = None
     positive: str | int | float | bool | None = None
     val_size: float | None = None
     test_size: float = 0.0
@@ -96,7 +100,7 @@ class DataOptions:
     cache: bool = True
     verbose: bool = True
 
-    dtype = "float32"
+    dtype, device = "float32", torch.device("cpu")
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "num_workers", "image_size", "seed", "val_size", "test_size", "gap"):
@@ -114,6 +118,11 @@ class DataOptions:
     @property
     def roles(self) -> dict[str, str]:
         return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+
+    @property
+    def verbatim(self) -> list[str]:
+        """The features to read as they were typed."""
+        return [*possible_columns(self.categorical), *possible_columns(self.text)]
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Stop if any of these options is set, since it would be ignored."""

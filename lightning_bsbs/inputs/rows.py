@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,12 @@ class TensorRows:
 
     slow = False
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, levels: Sequence[int] = ()) -> None:
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, levels: Sequence[int] = (), hashes: np.ndarray | None = None
+    ) -> None:
         self.x, self.y, self.levels = x, y, levels
+        if hashes is not None:
+            self.hashes = hashes
         self.widths = np.array([min(count, MOST_ONE_HOT) for count in levels if count], np.int64)
         self.numbers = len(levels) - len(self.widths)
         self.starts = self.numbers + np.cumsum(self.widths) - self.widths
@@ -76,7 +81,7 @@ Rows = TensorRows | LazyRows
 
 def hashes_of(x: np.ndarray) -> np.ndarray:
     """A number for each row."""
-    x = x.reshape(len(x), -1)
+    x = x.reshape(len(x), prod(x.shape[1:]))
     factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) | 1
     blocks = np.array_split(x, 1 + x.size // 2**20)
     return np.concatenate([block.astype(np.float32).view(np.int32) @ factors for block in blocks])

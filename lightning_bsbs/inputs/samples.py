@@ -12,12 +12,14 @@ from torch import Tensor
 
 from lightning_bsbs import tables
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.image_files import has_images, list_images
+from lightning_bsbs.inputs.image_files import empty_classes, has_images, list_images
 from lightning_bsbs.inputs.options import columns_in, possible_columns
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.support.batches import labels_of
 from lightning_bsbs.tables.layout import name_key
 
+DENSE_COLUMNS = 1024
+"""A sparse matrix of no more is read as a dense one."""
 Roles = Mapping[str, str]
 """The column for each of `options.ROLES` that has one."""
 
@@ -35,9 +37,9 @@ class Arrays:
 
 @dataclass(frozen=True)
 class Samples:
-    """Rows as they were read: `inputs` is a table, an array of image paths, a numeric array or a dataset's rows."""
+    """Rows as they were read: `inputs` is a table, an array of image paths, a matrix or a dataset's rows."""
 
-    kind: Literal["table", "images", "array", "dataset"]
+    kind: Literal["table", "images", "array", "sparse", "dataset"]
     inputs: Any
     origin: pd.Series
     """Where the user finds each row: its line, file or position. The series' name says which."""
@@ -53,13 +55,16 @@ class Samples:
     notes: tuple[str, ...] = ()
     """What the user should know of how the rows were read."""
     scale: Literal["standard", "minmax"] | None = None
+    beside: pd.DataFrame | None = None
+    """The other columns of a table of images."""
 
     def __len__(self) -> int:
         return len(self.origin)
 
     def take(self, rows: np.ndarray) -> "Samples":
         per_row = {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
-        return replace(self, **{name: values.take(rows, axis=0) for name, values in per_row.items()})
+        taken = {name: own[rows] if _is_sparse(own) else own.take(rows, axis=0) for name, own in per_row.items()}
+        return replace(self, **taken)
 
     def targets(self) -> pd.Series:
         """The labels. Finding those of a dataset may load every row."""
@@ -109,8 +114,12 @@ def read(
         samples = _from_table(frame, source, reading, roles, optional, features)
         return replace(samples, carried=_carried(frame, carry)) if carry else samples
     if isinstance(source, str | os.PathLike):
-        found = list_images(Path(source).expanduser())
-        return Samples("images", found.file.to_numpy(), found.file, found.label.set_axis(found.index + 1))
+        found = list_images(folder := Path(source).expanduser())
+        notes = tuple(
+            f"The folder {folder / name} has no images, so it is no class."
+            for name in empty_classes(folder, found.label)
+        )
+        return Samples("images", found.file.to_numpy(), found.file, found.label.set_axis(found.index + 1), notes=notes)
     rows = source if isinstance(source, LazyRows) else LazyRows(source)
     return Samples("dataset", rows, _positions(len(rows)))
 
@@ -140,7 +149,8 @@ def _from_table(
     base = Path(source).expanduser().parent if on_disk else Path()
     names = _complete(columns["image"], columns["image"].to_numpy())
     files = pd.Series([str(base / str(name).strip().replace("\\", "/")) for name in names], name="file")
-    return replace(samples, kind="images", inputs=files.to_numpy(), origin=files)
+    beside = samples.inputs if len(samples.inputs.columns) else None
+    return replace(samples, kind="images", inputs=files.to_numpy(), origin=files, beside=beside)
 
 
 def _carried(frame: pd.DataFrame, carry: Literal[True] | list[str] | str) -> pd.DataFrame:
@@ -150,14 +160,20 @@ def _carried(frame: pd.DataFrame, carry: Literal[True] | list[str] | str) -> pd.
 
 
 def _from_array(x: Any) -> Samples:
-    if hasattr(x, "toarray") or (isinstance(x, Tensor) and x.is_sparse):
-        raise UsageError("X is a sparse matrix, and sparse input is not supported. Pass X.toarray(), or a DataFrame.")
-    x = _numpy(x)
+    if _is_sparse(x) and x.shape[1] > DENSE_COLUMNS:
+        x = x.tocsr().astype(np.float32)
+        require(np.isfinite(x.data).all(), "A sparse X's values", "NaN or inf", "finite")
+        return Samples("sparse", x, _positions(x.shape[0]))
+    x = _numpy(x.toarray() if _is_sparse(x) else x)
     require(x.ndim >= 2 and x.size > 0, "X's shape", x.shape, "(rows, features, ...) with at least one of each")
     try:
         return Samples("array", x if x.dtype.kind in "biuf" else x.astype(np.float64), _positions(len(x)))
     except (TypeError, ValueError) as error:
         raise UsageError(f"X must hold numbers ({error}). Pass a DataFrame for mixed columns.") from error
+
+
+def _is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr")
 
 
 def _with_labels(samples: Samples, arrays: Arrays) -> Samples:
@@ -174,7 +190,7 @@ def _with_labels(samples: Samples, arrays: Arrays) -> Samples:
 
 
 def _per_row(values: Any, name: str, rows: int) -> pd.Series:
-    values = values.toarray() if hasattr(values, "toarray") else _numpy(values)
+    values = values.toarray() if _is_sparse(values) else _numpy(values)
     if values.ndim > 1 and values.size > len(values):
         raise UsageError(f"{name} has shape {values.shape}. Multi-label and one-hot targets are not supported.")
     require(values.size == rows, f"The length of {name}", values.size, f"{rows}, as that of X")
@@ -182,7 +198,7 @@ def _per_row(values: Any, name: str, rows: int) -> pd.Series:
 
 
 def _numpy(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    return values.detach().cpu().to_dense().numpy() if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _positions(rows: int) -> pd.Series:

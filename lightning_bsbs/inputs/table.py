@@ -1,6 +1,8 @@
 """Tables with named columns."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -8,46 +10,97 @@ import pandas as pd
 
 from lightning_bsbs import tables
 from lightning_bsbs.inputs.copies import find_copies
-from lightning_bsbs.inputs.encoder import IMAGE_OPTIONS, Encoder
+from lightning_bsbs.inputs.encoder import COLUMN_OPTIONS, IMAGE_OPTIONS, Encoder
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions, columns_in
-from lightning_bsbs.inputs.rows import Rows, TensorRows
+from lightning_bsbs.inputs.photos import Photos
+from lightning_bsbs.inputs.rows import Rows, TensorRows, hashes_of
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.nets import Network
+from lightning_bsbs.inputs.texts import NGrams, Sentences, text_vectors
+from lightning_bsbs.inputs.vectors import Pretrained, Vector
+from lightning_bsbs.nets import Block
 from lightning_bsbs.tables.layout import name_key
+from lightning_bsbs.tables.text import is_prose
 from lightning_bsbs.tables.values import holds_dates, holds_lists
+
+VECTORS: dict[str, type[Vector]] = {kind.kind: kind for kind in (NGrams, Sentences, Photos)}
 
 
 @dataclass
 class TableEncoder(Encoder):
+    """A row is the vectors of its texts and images, then its numbers, then its categories."""
+
     table: tables.Encoder
     codes: bool
     """Whether the network reads category codes, rather than one-hot columns."""
+    vectors: list[Vector] = field(default_factory=list)
 
     kind, unused = "table", IMAGE_OPTIONS
 
     @classmethod
-    def fit(cls, samples: Samples, options: DataOptions, network: Network) -> Self:
-        drop, categorical = (columns_in(samples.inputs, names) for names in (options.drop, options.categorical))
-        table = tables.Encoder.fit(samples.inputs, options.reading, drop=drop, categorical=categorical)
-        return cls(table, network.reads_codes)
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
+        encoder = cls.of(samples.inputs, options, needs)
+        encoder.table.require_columns()
+        return encoder
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs) -> Self:
+        named = {name: columns_in(frame, getattr(options, name)) for name in COLUMN_OPTIONS}
+        table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible)
+        texts = [column for feature, column in table.find_columns(frame) if feature.kind == "text"]
+        return cls(table, needs.reads_codes, text_vectors(texts, options, needs))
+
+    def frame(self, samples: Samples) -> pd.DataFrame:
+        return samples.inputs
+
+    def cells(self, samples: Samples) -> dict[str, pd.Series]:
+        """The column of each vector."""
+        return {feature.name: column for feature, column in self.table.find_columns(self.frame(samples))}
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        dropped = set(map(name_key, columns_in(samples.inputs, options.drop)))
+        dropped, texts = (set(map(name_key, columns_in(samples.inputs, own))) for own in (options.drop, options.text))
         kept = [own for name, own in samples.inputs.items() if name_key(name) not in dropped and not holds_lists(own)]
         copies = find_copies([column.array for column in kept], y)
         rest = np.flatnonzero(~copies)
-        features = [column.array for column in kept if not _is_id(column.iloc[rest[:100_000]])]
+        features = [
+            column.array for column in kept if name_key(column.name) in texts or not _is_id(column.iloc[rest[:100_000]])
+        ]
         if len(features) < len(kept):
             copies[rest] = find_copies([own.take(rest) for own in features] if copies.any() else features, y[rest])
         return copies
 
-    def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
-        return TensorRows(self.table.transform(samples.inputs, options.reading), y, () if self.codes else self.levels)
+    def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> TensorRows:
+        plain, levels = self.table.transform(self.frame(samples), options.reading), () if self.codes else self.levels
+        if not self.vectors:
+            return TensorRows(plain, y, levels)
+        x, hashes, cells = np.empty((len(y), len(self.levels)), np.float32), hashes_of(plain), self.cells(samples)
+        x[:, self.width :] = plain
+        for vector, place in self.places():
+            x[:, place] = vector.encode(cells[vector.name], options)
+            hashes = 31 * hashes + vector.hashes(cells[vector.name])
+        return TensorRows(x, y, levels, hashes)
+
+    def places(self) -> Iterator[tuple[Vector, slice]]:
+        ends = accumulate(vector.width for vector in self.vectors)
+        return ((vector, slice(end - vector.width, end)) for vector, end in zip(self.vectors, ends, strict=True))
+
+    @property
+    def width(self) -> int:
+        """Of the vectors."""
+        return sum(vector.width for vector in self.vectors)
 
     @property
     def levels(self) -> list[int]:
-        return self.table.levels
+        return [0] * self.width + self.table.levels
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for vector in self.vectors for block in vector.blocks]
+
+    @property
+    def pretrained(self) -> list[Pretrained]:
+        return [vector for vector in self.vectors if isinstance(vector, Pretrained)]
 
     @property
     def columns(self) -> tuple[list[str], list[str]]:
@@ -56,43 +109,49 @@ class TableEncoder(Encoder):
     def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         assert isinstance(rows, TensorRows)
         alike: dict[str, list[str]] = {}
-        for column, how in self.table.describe():
-            alike.setdefault(how, []).append(column)
+        for column, how in self.read_as().items():
+            ways = " and ".join(vector.note for vector in self.vectors if vector.name == column)
+            alike.setdefault(f"{how}, as {ways}" if ways else how, []).append(column)
         some = np.sort(np.random.default_rng(0).permutation(trained)[:200_000])
         return [
             "Columns:" + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
-            *self.table.odd_cells(samples.inputs, options.reading),
+            *self.table.odd_cells(self.frame(samples), options.reading),
             *(
                 f"Column {column!r} all but gives away the target. If it is known only after the outcome, leave it out "
                 "with --data.drop."
-                for column in tables.giveaways(rows.x[some], rows.y[some], self.table)
+                for column in tables.giveaways(rows.x[some, self.width :], rows.y[some], self.table)
             ),
         ]
 
+    def read_as(self) -> dict[str, str]:
+        return dict(self.table.describe())
+
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         assert isinstance(rows, TensorRows)
-        sources, head = self.table.sources, samples.inputs.head(1000).rename(columns=name_key)
+        sources, head = self.table.sources, self.frame(samples).head(1000).rename(columns=name_key)
         unknown = {
             name
-            for name, codes, count in zip(sources, rows.x[:1000].T, self.levels, strict=True)
+            for name, codes, count in zip(sources, rows.x[:1000, self.width :].T, self.table.levels, strict=True)
             if count and sources.count(name) == 1 and not codes.any()
         }
-        return self.table.odd_cells(samples.inputs, options.reading) + [
+        return self.table.odd_cells(self.frame(samples), options.reading) + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in self.table.columns
             if len(head) >= 20 and (name in unknown or head[name_key(name)].isna().to_numpy().all())
         ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"encoder": self.table.state_dict(), "codes": self.codes}
+        vectors = [[vector.kind, vector.state_dict()] for vector in self.vectors]
+        return {"encoder": self.table.state_dict(), "codes": self.codes, "vectors": vectors}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(tables.Encoder.from_state(state["encoder"]), state["codes"])
+        vectors = [VECTORS[kind].from_state(own) for kind, own in state["vectors"]]
+        return cls(tables.Encoder.from_state(state["encoder"]), state["codes"], vectors)
 
 
 def _is_id(column: pd.Series) -> bool:
     """Whole numbers or short texts that hardly ever repeat. Copies may differ in such a column."""
     cells = column.dropna().head(100)
     plain = (cells % 1 == 0).all() if cells.dtype.kind in "iuf" else (cells.astype(str).str.count(" ") < 2).all()
-    return bool(plain) and column.nunique() >= 0.95 * column.count() and not holds_dates(column)
+    return bool(plain) and column.nunique() >= 0.95 * column.count() and not (holds_dates(column) or is_prose(column))

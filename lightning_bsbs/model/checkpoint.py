@@ -61,10 +61,11 @@ def migrated_schema(state: dict[str, Any], mix: list[float] | None = None) -> di
     if state["format"] > 1:
         return state["schema"]
     old, origin = state["schema"], state["schema"]["origin"]
+    added: dict[str, Any] = {"vectors": []} if old["kind"] == "table" else {}
     labels = old["labels"] or {"names": [], "positive": 0}
     return {
         "labels": labels,
-        "encoder": {"kind": old["kind"], "state": {} if old["kind"] == "dataset" else old["codec"]},
+        "encoder": {"kind": old["kind"], "state": {} if old["kind"] == "dataset" else old["codec"] | added},
         "roles": {role: name for role, name in old["roles"].items() if name is not None},
         **{name: origin[name] for name in ("seed", "split", "fingerprint", "tuned_on")},
         "settings": None,
@@ -81,7 +82,7 @@ def _from_format_1(checkpoint: dict[str, Any]) -> None:
     design, verdict = old["design"], old["verdict"] | {"scale": weights.pop("verdict.scale").item(), "held": None}
     verdict |= {name: weights.pop(f"verdict.{name}").tolist() for name in ("offset", "bias", "rule", "prior")}
     design["in_place"] = not design.pop("copied")
-    design["task"] = {name: design["task"][name] for name in ("shape", "classes", "levels", "dtype")}
+    design["task"] = {name: design["task"][name] for name in ("shape", "classes", "levels", "dtype")} | {"blocks": []}
     schema = old["schema"] and migrated_schema(old, verdict["prior"])
     weights[STATE] = {"format": FORMAT, "architecture": design, "verdict": verdict, "schema": schema}
     if schema:

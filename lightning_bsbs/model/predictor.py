@@ -21,6 +21,7 @@ from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, Costs, cost_matrix
 from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.model.verdict import Verdict
 from lightning_bsbs.nets import Network, Task, network_of
 from lightning_bsbs.nets.base import Given, evaluating
@@ -53,7 +54,7 @@ class Predictor:
         """
         for name in options.keys() - set(PREDICTING):
             raise NoEffect(name, "on a prediction")
-        part = self.read(data, DataOptions(**options))
+        part = self.read(data, DataOptions(**options, cache=False, verbose=False))
         outcome = self.assess(part)
         for note in filter(None, [*part.notes, outcome.shortfall]):
             warnings.warn(note, stacklevel=2)
@@ -123,7 +124,7 @@ class Predictor:
     def alone(self) -> Self:
         """The same, without the training rows that its networks were built from."""
         self.net.eval()
-        return replace(self, task=Task(**self.architecture()["task"]))
+        return replace(self, task=Task.from_stored(self.task.stored(), self.task.encoder))
 
     def architecture(self) -> dict[str, Any]:
         """What `net` is made from, as plain values."""
@@ -132,7 +133,7 @@ class Predictor:
             "network": None if isinstance(self.network, Given) else specs.builtin(specs.plain(self.network)),
             "class": f"{type(own).__module__}.{type(own).__qualname__}",
             "in_place": isinstance(self.network, Given) and self.network.in_place,
-            "task": {name: getattr(self.task, name) for name in ("shape", "classes", "levels", "dtype")},
+            "task": self.task.stored(),
             **{name: getattr(self, name) for name in ("members", "rounds", "averaging")},
         }
 
@@ -151,7 +152,7 @@ class Predictor:
         )
         if like and like.architecture() == stored:
             return cls(like.net, like.network, like.task, verdict, schema, *sizes)
-        network, task = _network(stored, given), Task(**stored["task"])
+        network, task = _network(stored, given), Task.from_stored(stored["task"], schema and schema.encoder)
         return cls(
             wrapped(network.members(task, range(stored["members"])), *sizes), network, task, verdict, schema, *sizes
         )
@@ -176,7 +177,7 @@ def predict(model: Any, data: Any, **options: Any) -> pd.DataFrame:
 def _network(stored: dict[str, Any], given: Network | None) -> Network:
     """Only our own networks are built from their name."""
     if named := stored["network"]:
-        known = specs.names(Network)
+        known = specs.names(Network) | {"Tuned": Tuned}
         if named["class_path"] not in known:
             raise UsageError(f"The checkpoint names {named['class_path']!r}, which is not a built-in network.")
         return known[named["class_path"]](**named["init_args"])

@@ -6,19 +6,19 @@ from torch import nn
 
 from lightning_bsbs import specs
 from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.nets.base import Given, Network, Recipe, Task
+from lightning_bsbs.nets.base import Block, Given, Network, Recipe, Task
 from lightning_bsbs.nets.images import SmallCNN, TorchVision, torchvision_names
 from lightning_bsbs.nets.plain import MLP, ConvNet
 from lightning_bsbs.nets.table import TableNet
 
-__all__ = ["MLP", "ConvNet", "Network", "Recipe", "SmallCNN", "TableNet", "Task", "TorchVision", "network_of"]
+__all__ = ["MLP", "Block", "ConvNet", "Network", "Recipe", "SmallCNN", "TableNet", "Task", "TorchVision", "network_of"]
 
 
 def network_of(net: Any, in_place: bool = False) -> Network | None:
     """The `net` option as a `Network`: a module, one of ours by name, or one of torchvision's."""
     if isinstance(net, nn.Module):
         return Given(net, in_place)
-    ours = [name for name in specs.names(Network) if name != "Given"]
+    ours = [name for name in specs.names(Network) if name not in ("Given", "Tuned")]
     if isinstance(net, str) and "." not in net and net.casefold() not in map(str.casefold, ours):
         if net.casefold() not in torchvision_names():
             raise UsageError(f"--model.net: {net!r} is unknown. {suggest(net, ours + torchvision_names())}")

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,14 @@ from lightning_bsbs.nets.stack import stack
 from lightning_bsbs.nets.wrappers import as_logits
 
 FOLDS = 5
+
+
+class Block(NamedTuple):
+    """A run of columns that a text or an image became."""
+
+    width: int
+    power: float = 0.0
+    """Each column is multiplied by this power of its spread: -1 standardises, and above 0 weak ones learn slowly."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,32 @@ class Task:
     """Whether the rows are image files, loaded with `images.NORMALISATION`."""
     examples: Examples | None = None
     """The labelled rows, where `x` is given and all of them are in memory."""
+    blocks: Sequence[Block] = ()
+    """These come first in a row."""
+    encoder: Any = None
+    """What made the rows."""
+
+    def stored(self) -> dict[str, Any]:
+        """What a checkpoint keeps."""
+        blocks = [list(block) for block in self.blocks]
+        return {
+            "shape": self.shape,
+            "classes": self.classes,
+            "levels": self.levels,
+            "dtype": self.dtype,
+            "blocks": blocks,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> "Task":
+        return replace(cls(**stored), blocks=[Block(*block) for block in stored["blocks"]], encoder=encoder)
+
+    def without_blocks(self) -> "Task":
+        if not (width := sum(block.width for block in self.blocks)):
+            return self
+        x, examples = None if self.x is None else self.x[:, width:], self.examples and self.examples.beyond(width)
+        levels = self.levels and self.levels[width:]
+        return replace(self, shape=[self.shape[0] - width], levels=levels, x=x, examples=examples, blocks=())
 
     @property
     def rows(self) -> int:
@@ -69,6 +103,8 @@ class Recipe:
     rounds: int = 1
     """How many networks each member trains, one after the other, for `round_epochs` each."""
     round_epochs: int | None = None
+    epoch_rows: int | None = None
+    """Where a pass takes long, an epoch is only so many real rows, none are resampled, and the rate is annealed."""
 
 
 class Network(ABC):

@@ -1,6 +1,6 @@
 """The labelled rows from which a network may learn before it trains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Examples:
     """For each row that a resampler made, the real row that it was made from."""
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+
+    def beyond(self, columns: int) -> "Examples":
+        """Without the first so many columns."""
+        return replace(self, x=self.x[:, columns:])
 
     def sample(self, fold: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Some of a fold's real rows, and their classes renumbered from 0. Only the common classes are thinned."""

@@ -13,6 +13,7 @@ from lightning_bsbs.errors import require
 from lightning_bsbs.nets.base import FOLDS, Network, Recipe, Task
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.features import ONE_HOT_LEVELS, TableFeatures, find_spikes
+from lightning_bsbs.nets.probes import Probes
 from lightning_bsbs.nets.screening import column_evidence, column_gains
 from lightning_bsbs.nets.tallies import LONG, Tallies, tally_width
 
@@ -60,10 +61,11 @@ class TableNet(Network):
         require((self.crosses or 0) >= 0, "crosses", self.crosses, "at least 0")
 
     def settled(self, task: Task) -> "TableNet":
+        task = task.without_blocks()
         assert task.x is not None and task.counts is not None
         counts, rows, numbers = task.counts[task.counts > 0], task.rows, _levels(task).count(0)
         large, scarce = rows >= 20_000, counts.min() < 500
-        rare = int(rows - counts.max()) // max(len(counts) - 1, 1) if task.examples else 0
+        rare = int(rows - counts.max()) // max(len(counts) - 1, 1) if task.examples and _levels(task) else 0
         chosen: dict[str, Any] = {
             "hidden": [96, 32] if scarce and not large else [64, 64],
             "bins": max(
@@ -82,18 +84,21 @@ class TableNet(Network):
         """The epochs that the rows call for. What time is left goes to more members."""
         assert self.hidden and self.bins is not None and self.spikes is not None
         most, length, work = EFFORTS[self.effort]
-        rows, levels = task.rows, _levels(task)
+        rows, levels = task.rows, _levels(task.without_blocks())
         codes = sum(max(count - 1, 0) if count <= ONE_HOT_LEVELS else EMBEDDING_WIDTH for count in levels)
         codes += (self.crosses or 0) * tally_width(task.classes)
+        codes += sum(block.width for block in task.blocks)
         # The later layers and the activations cost about as much as 200 more features.
         epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
         affordable = work * WORK * max(1, rows / 100_000) / epoch
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
         if rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
             most = max(1, most // 4)
+        if task.blocks:  # nearly linear members hardly differ, and each epoch's checkpoint may hold an encoder
+            most, epochs = max(1, most // 4), min(epochs, 30)
         return Recipe(
             members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
-            batch_size=min(1024, max(128, 2 ** round(math.log2(3 * math.sqrt(rows))))),
+            batch_size=min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))),
             lr=0.03,
             betas=(0.9, 0.95),
             weight_decay=0.02,
@@ -106,17 +111,20 @@ class TableNet(Network):
     def refresh(self, net: nn.Module, examples: Examples) -> None:
         for module in net.modules():
             if isinstance(module, Tallies):
-                module.count(examples)
+                module.count(examples.beyond(examples.x.shape[1] - len(module.quartiles)))
 
     def build(self, task: Task) -> nn.Module:
         return self.members(task, [torch.initial_seed()])
 
     def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
         assert self.hidden and self.bins is not None and self.spikes is not None and self.dropout is not None
+        whole, task = task, task.without_blocks()
         levels = _levels(task)
         features = TableFeatures(levels, self.bins, self.spikes)
         tallies = Tallies(len(levels), self.crosses, task.classes) if self.crosses else None
-        net = TableMembers(features, tallies, levels, task.classes, seeds, self.hidden, self.dropout, self.screening)
+        net = TableMembers(features, tallies, whole, seeds, self.hidden, self.dropout, self.screening)
+        if net.probes and whole.x is not None:
+            net.probes.fit(whole.x[:, : net.probes.width].float())
         if task.x is not None and task.counts is not None:
             features.fit(task.x.flatten(1).float())
             net.log_prior[:, 0] = (task.counts.clamp(min=1) / task.counts.sum()).log()
@@ -158,14 +166,14 @@ class TableMembers(nn.Module):
         self,
         features: TableFeatures,
         tallies: Tallies | None,
-        levels: Sequence[int],
-        classes: int,
+        task: Task,
         seeds: Sequence[int],
         hidden: Sequence[int],
         dropout: float,
         screening: bool | None,
     ) -> None:
         super().__init__()
+        levels, classes = _levels(task.without_blocks()), task.classes
         generators, members = [torch.Generator().manual_seed(seed) for seed in seeds], len(seeds)
 
         def normal(*shape: int) -> Tensor:
@@ -188,6 +196,7 @@ class TableMembers(nn.Module):
         self.heads = nn.ParameterList(0.1 * normal(classes, width) for width in hidden)
         self.offset = nn.Parameter(torch.zeros(members, classes, 1))
         self.register_buffer("log_prior", torch.zeros(classes, 1))
+        self.probes = Probes(task.blocks, classes, hidden[0], normal) if task.blocks else None
 
     def screen(self, evidence: Tensor) -> None:
         """Scale each column's features by the `[folds, columns]` evidence that it bears on the class."""
@@ -199,7 +208,11 @@ class TableMembers(nn.Module):
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
         """The same as for `x` repeated so many times, but that its features are computed once."""
         x = x.flatten(1).to(self.scale.dtype)
-        logits, h = self.log_prior + 0.3 * self.offset, self._first_layer(x, repeats)
+        width = self.probes.width if self.probes else 0
+        logits, h = self.log_prior + 0.3 * self.offset, self._first_layer(x[:, width:].detach(), repeats)
+        if self.probes:
+            direct, hidden = self.probes(x[:, :width], repeats)
+            logits, h = logits + direct, h + hidden
         for depth, head in enumerate(self.heads):
             if depth:
                 h = torch.baddbmm(self.biases[depth], self.weights[depth] * h.shape[1] ** -0.5, h)
@@ -220,11 +233,11 @@ class TableMembers(nn.Module):
     def _first_layer(self, x: Tensor, repeats: int) -> Tensor:
         """`[members, units, rows]`."""
         members, shared = len(self.scale), len(self.features.gain)
-        features = self.features(x).unflatten(1, (members // repeats, -1)).transpose(0, 1)
+        features = self.features(x).unflatten(1, (members // repeats, len(x) * repeats // members)).transpose(0, 1)
         gain = nn.functional.pad(self.features.gain, (0, self.scale.shape[2] - shared), value=0.5)
         gain = gain if self.relevance is None else gain * self.relevance
         # Scaling the weights, not the features, spares a gradient for every feature of every row.
-        weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(x.shape[1])))
+        weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(max(1, x.shape[1]))))
         own = weight[..., :shared] if shared < weight.shape[2] else weight
         if repeats == 1:
             h = torch.baddbmm(self.biases[0], own, features)

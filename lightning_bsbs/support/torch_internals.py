@@ -51,3 +51,8 @@ def keep_local(module: nn.Module, kind: type[nn.Module]) -> None:
     names = [name for prefix, layer in layers for name, _ in layer.named_buffers(prefix)]
     known = getattr(module, "_ddp_params_and_buffers_to_ignore", [])
     nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, [*known, *names])
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies in bfloat16 itself. torch has no public way to ask."""
+    return torch.cpu._is_avx512_bf16_supported()

@@ -10,6 +10,7 @@ from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import wild_values
 from lightning_bsbs.tables.output import write_table, writer_for
 from lightning_bsbs.tables.sources import files_of, is_table, read_table
+from lightning_bsbs.tables.text import texts_of
 from lightning_bsbs.tables.totals import without_totals
 from lightning_bsbs.tables.values import as_numbers, as_times
 
@@ -28,6 +29,7 @@ __all__ = [
     "is_frame",
     "is_table",
     "read_table",
+    "texts_of",
     "wild_values",
     "without_totals",
     "write_table",

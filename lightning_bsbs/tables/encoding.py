@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
-from lightning_bsbs.tables.kinds import KINDS, Category, Feature, left_out
+from lightning_bsbs.tables.kinds import KINDS, Category, Feature, Text, left_out
 from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
 
@@ -34,24 +34,33 @@ class Encoder:
         *,
         drop: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        text: Sequence[str] = (),
+        finds_text: bool = True,
     ) -> Self:
         """Decide how to read each column, and learn its scale or its categories."""
         dropped = {find_column(features, name, "--data.drop") for name in drop}
         forced = {find_column(features, name, "--data.categorical") for name in categorical}
+        texts = {find_column(features, name, "--data.text") for name in text}
+        for name in texts & forced:
+            raise UsageError(f"Column {name!r} is named in both --data.text and --data.categorical. Keep one.")
+        kinds = [kind for kind in KINDS if finds_text or kind is not Text]
 
         def fit(column: pd.Series) -> Feature:
             if column.name in dropped:
                 return left_out(column, "named in --data.drop")
+            if column.name in texts:
+                return Text.of(column)
             declared = isinstance(column.dtype, pd.CategoricalDtype) and is_numeric_dtype(column.cat.categories)
             if declared or column.name in forced:
                 return Category.of(column)
-            return next(feature for kind in KINDS if (feature := kind.claim(column, reading)))
+            return next(feature for kind in kinds if (feature := kind.claim(column, reading)))
 
-        encoder = cls(all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM))
-        if not encoder.columns:
-            reasons = "".join(f" {name!r} is {note}." for name, note in encoder.describe()[:10])
+        return cls(all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM))
+
+    def require_columns(self) -> None:
+        if not self.columns:
+            reasons = "".join(f" {name!r} is {note}." for name, note in self.describe()[:10])
             raise UsageError(f"No column is left to learn from.{reasons}")
-        return encoder
 
     def transform(self, frame: pd.DataFrame, reading: Reading = AUTOMATIC) -> np.ndarray:
         """One finite float32 row for each of the frame's, whose columns may come in any order."""
@@ -64,14 +73,14 @@ class Encoder:
 
         jobs = [
             (feature, column, [next(codes if level else numbers) for level in feature.levels])
-            for feature, column in self._find_columns(frame)
+            for feature, column in self.find_columns(frame)
         ]
         all_or_refuse(lambda job: write(*job), jobs, len(frame) > THREADS_FROM)
         return x
 
     def odd_cells(self, frame: pd.DataFrame, reading: Reading = AUTOMATIC) -> list[str]:
         """Notes on the cells that `transform` does not take as they stand: stray words and wild values."""
-        notes = [note for feature, column in self._find_columns(frame) for note in feature.odd_cells(column, reading)]
+        notes = [note for feature, column in self.find_columns(frame) for note in feature.odd_cells(column, reading)]
         more = len(notes) - MOST_NOTES
         return notes[:MOST_NOTES] + [f"{more:,} more such notes are not shown."] * (more > 0)
 
@@ -115,7 +124,7 @@ class Encoder:
         outputs = [(level, feature.name) for feature in self.features for level in feature.levels]
         return sorted(outputs, key=lambda output: output[0] > 0)
 
-    def _find_columns(self, frame: pd.DataFrame) -> list[tuple[Feature, pd.Series]]:
+    def find_columns(self, frame: pd.DataFrame) -> list[tuple[Feature, pd.Series]]:
         """Each used feature with its column. A name in another spelling counts, unless it is another feature's."""
         found = {str(name): column for name, column in frame.items()}
         spare = sorted(found.keys() - {feature.name for feature in self.features})

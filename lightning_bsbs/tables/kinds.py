@@ -14,6 +14,7 @@ from lightning_bsbs.tables.measurements import has_known_units, holds_codes, par
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import drawn_in, far_outside, usual_range
 from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spellings
+from lightning_bsbs.tables.text import MOST_CHARACTERS, is_prose, texts_of
 from lightning_bsbs.tables.values import (
     FEW_NUMBERS,
     NULLS,
@@ -284,6 +285,33 @@ class Date(Quantity):
 
 
 @dataclass
+class Text(Feature):
+    """Free text. It gives no column of its own here, since it becomes many: see `inputs/texts.py`."""
+
+    kind = "text"
+    verbatim = True
+
+    @classmethod
+    def claim(cls, column: pd.Series, reading: Reading) -> Feature | None:
+        return cls.of(column) if is_text(column) and is_prose(column) else None
+
+    @classmethod
+    def of(cls, column: pd.Series) -> Feature:
+        return (
+            cls(str(column.name), "text")
+            if len(set(texts_of(sample(column.dropna()))) | {""}) > 1
+            else left_out(column, "empty")
+        )
+
+    def odd_cells(self, column: pd.Series, reading: Reading) -> Iterator[str]:
+        if (huge := np.array([isinstance(cell, str) and len(cell) > MOST_CHARACTERS for cell in column])).any():
+            yield (
+                f"Column {self.name!r} has {_counted(huge.sum(), 'cell')} of over {MOST_CHARACTERS:,} characters, "
+                f"first in line {column.index[huge][0]}. The first and the last {MOST_CHARACTERS // 2:,} are read."
+            )
+
+
+@dataclass
 class Category(Feature):
     categories: list[str] = field(default_factory=list)
     """The commonest first. Code 0 is for all others."""
@@ -336,12 +364,12 @@ def _too_varied(present: pd.Series) -> str | None:
     prose = different > FEW_LEVELS and np.mean([len(str(cell).split()) for cell in cells]) >= 4
     if len(present.unique()) <= len(present) * (0.5 if prose else 0.95):
         return None
-    return "free text" if prose else "a row ID, or text that rarely repeats"
+    return f"{'free text' if prose else 'a row ID, or text that rarely repeats'} (--data.text would use it)"
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-KINDS: list[type[Feature]] = [Feature, Date, Duration, Number, Category]
+KINDS: list[type[Feature]] = [Feature, Date, Duration, Number, Text, Category]
 """A column belongs to the first that claims it. The last claims any."""

@@ -16,8 +16,9 @@ from lightning_bsbs.data.parts import FORKS, Loader, Part
 from lightning_bsbs.data.pools import Pools, draw_pools
 from lightning_bsbs.data.prepared import Prepared, prepare
 from lightning_bsbs.data.schema import ENCODERS, Schema
-from lightning_bsbs.data.sources import read_training, sources_of, to_predict
+from lightning_bsbs.data.sources import read_all, sources_of, to_predict
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Arrays, Samples
@@ -47,6 +48,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         self._drawn: tuple[Pools, Rows, MemberSampler] | None = None
         self._scored: Schema | None = None
         self._members = self._recipes_batch = 0
+        self._said: set[str] = set()
 
     @classmethod
     def from_arrays(
@@ -74,11 +76,18 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     # The steps before training. A module may take them itself, for its own needs; else they are taken when needed.
 
-    def has_pictures(self) -> bool:
+    def has_pictures(self, encoders: tuple[str, ...] = ()) -> bool:
         samples, _ = self._samples()
-        return ENCODERS[samples.kind].are_pictures(samples)
+        return ENCODERS[samples.kind].are_pictures(samples, self, Needs(encoders=encoders))
 
-    def prepare(self, network: Network | None = None, folds: int = 1, earlier: Schema | None = None) -> Prepared:
+    def prepare(
+        self,
+        network: Network | None = None,
+        folds: int = 1,
+        earlier: Schema | None = None,
+        encoders: tuple[str, ...] = (),
+        effort: str = "normal",
+    ) -> Prepared:
         """Split and encode."""
         if earlier and self.seed is None:
             self._seed = earlier.seed
@@ -86,10 +95,11 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
             self._seed = processes.agreed_seed()
         if network is None and self.trainer and not is_overridden("validation_step", self.trainer.lightning_module):
             folds = 0
-        said = self._prepared.notes if self._prepared else []
-        self._prepared = prepare(*self._samples(), self, self._seed, network, folds, earlier)
+        needs = Needs(network, encoders, effort, self.say)
+        self._prepared = prepare(*self._samples(), self, self._seed, needs, folds, earlier)
         self._read = self._drawn = None
-        self.say(*(note for note in self._prepared.notes if note not in said))
+        self.say(*(note for note in self._prepared.notes if note not in self._said))
+        self._said |= set(self._prepared.notes)
         return self._prepared
 
     def draw(self, recipe: Recipe) -> tuple[Pools, Rows, MemberSampler]:
@@ -101,7 +111,8 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         labels = pools.y.clip(0) if names else None
         if self.batch_size in (None, self._recipes_batch):  # the batch size finder needs a number there
             self.batch_size = self._recipes_batch = recipe.batch_size
-        sampler = MemberSampler(pools.rounds[0], pools.length, self.batch_size or 1, labels, names)
+        length = min(pools.length, recipe.epoch_rows or pools.length)
+        sampler = MemberSampler(pools.rounds[0], length, self.batch_size or 1, labels, names)
         sampler.feature_spread = self._feature_spread
         self._drawn = pools, prepared.schema.encoder.augmented(rows, self), sampler
         self.say(*pools.notes)
@@ -131,6 +142,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if self.trainer:
             processes.join(self.trainer.world_size)
             self.dtype = "float64" if self.trainer.precision == "64-true" else "float32"
+            self.device = self.trainer.strategy.root_device
         if stage == "fit":
             self._prepared = self._drawn = None
 
@@ -185,8 +197,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     def _samples(self) -> tuple[Samples, dict[str, Any]]:
         if self._read is None:
-            sources = sources_of(self)
-            self._read = read_training(sources.get("train"), self), sources
+            self._read = read_all(self)
         return self._read
 
     def _loader(self, part: Part) -> Loader:

@@ -2,9 +2,7 @@
 
 import io
 import signal
-from copy import deepcopy
 from dataclasses import dataclass
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -15,78 +13,17 @@ from lightning.pytorch.plugins.io import CheckpointIO, TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_bsbs import specs
-from lightning_bsbs.errors import NoEffect, UsageError, require
+from lightning_bsbs.errors import NoEffect, UsageError
+from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.selection import Rule
 from lightning_bsbs.support.atomic import replacing
-from lightning_bsbs.training.callback import BSBSCallback, Stopper
+from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fine_tuning import FineTuning, tuner_for
 from lightning_bsbs.training.lightning_internals import set_max_epochs
 from lightning_bsbs.training.module import ImbalancedClassifier
-from lightning_bsbs.training.scoring import Scorer, scorer
-
-MONITOR = "brier"
-"""What picks the best epoch. With few rare rows, the log loss of a handful of them would pick a worse one."""
-
-
-class BestEpoch(Stopper):
-    """Keeps the best epoch of each set-up in a stack, and leaves the module at the first one's.
-
-    Args:
-        patience: A set-up ends after so many validations without a better score. By default after the recipe's, in
-            a run whose length is the recipe's too.
-    """
-
-    state_key = "BestEpoch"
-
-    def __init__(self, patience: int | None = None) -> None:
-        require(patience is None or patience >= 1, "--patience", patience, "at least 1")
-        self.patience, self.stops = patience, patience is not None
-        self.losses: list[float] = []
-        self.waited: list[int] = []
-        self.kept: dict[str, Any] | None = None
-        self.epoch = 0
-
-    def keep(self, model: Scorer, improved: list[int]) -> None:
-        """These set-ups are at their best so far."""
-        self.kept, self.epoch = deepcopy(model.state_dict()), model.current_epoch + 1
-
-    def restore(self, model: Scorer) -> None:
-        if self.kept:
-            model.load_state_dict(self.kept)
-
-    def running(self, model: Scorer) -> list[int]:
-        """The set-ups whose patience has not run out."""
-        patience = (self.patience or model.recipe.patience) if self.stops else None
-        return [index for index, waited in enumerate(self.waited) if waited < (patience or inf)]
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.losses, self.waited = [], []  # a resumed run lacks the weights of its best epoch so far
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        model = scorer(pl_module)
-        if not self.losses:
-            self.losses, self.waited = [inf] * len(model.predictors), [0] * len(model.predictors)
-        trainer.should_stop |= not self.running(model)  # resumed from the end of a finished run
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        model, improved = scorer(pl_module), []
-        for index in [] if trainer.sanity_checking else self.running(model):
-            self.waited[index] += 1
-            if (loss := model.scores[index][MONITOR]) < self.losses[index]:
-                self.losses[index], self.waited[index] = loss, 0
-                improved.append(index)
-        if improved:
-            self.keep(model, improved)
-        trainer.should_stop |= bool(self.waited) and not self.running(model)
-
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.restore(scorer(pl_module))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"losses": self.losses, "waited": self.waited}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.losses, self.waited = state_dict["losses"], state_dict["waited"]
+from lightning_bsbs.training.scoring import scorer
 
 
 @dataclass(eq=False)
@@ -100,12 +37,14 @@ class FollowRecipe(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         recipe = scorer(pl_module).recipe
-        if self.best.patience and not (recipe.patience and self.data.prepared.val):
+        if self.best.patience and not recipe.epoch_rows and not (recipe.patience and self.data.prepared.val):
             raise NoEffect("--patience", "under boosting, or without validation rows")
         self.best.stops &= recipe.patience is not None
         if not self.selection.named:
             self.selection.rules = [specs.build(Rule, recipe.rule, "rule")]
-        if self.open_ended:
+        if recipe.epoch_rows and not self.open_ended:
+            set_max_epochs(trainer, min(recipe.epochs, trainer.max_epochs or 1))
+        elif self.open_ended:
             set_max_epochs(trainer, recipe.epochs)
             if trainer.check_val_every_n_epoch == 1:
                 trainer.check_val_every_n_epoch = recipe.validate_every
@@ -143,17 +82,37 @@ def fit(
     max_epochs: int | None = None,
     **options: Any,
 ) -> None:
-    """Train by the recipe, for `max_epochs` or else until the score stops improving. `options` are the Trainer's."""
-    callbacks, open_ended = callbacks or [], max_epochs is None and not options.get("fast_dev_run")
+    """Train by the recipe, for `max_epochs` or else until the score stops improving. `options` are the Trainer's.
+
+    At effort best, a second run then fine-tunes any pretrained encoder. The model is left at the better of the two.
+    """
+    callbacks = callbacks or []
     if any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks):
         raise UsageError(
             "StochasticWeightAveraging swaps the weights after the last validation, but this run keeps its best epoch. "
             "Use WeightAveraging or EMAWeightAveraging, whose average is validated."
         )
-    best.stops |= open_ended
-    callbacks = [*callbacks, selection, FollowRecipe(data, selection, best, open_ended), best]
-    trainer = make_trainer(callbacks, max_epochs=-1 if open_ended else max_epochs, **options)
-    try:
-        trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
-    except SIGTERMException as stop:  # whose own exit status is 0
-        raise SystemExit(128 + signal.SIGTERM) from stop
+
+    def run(module: ImbalancedClassifier, resume: Any, *last: Callback) -> Trainer:
+        open_ended = max_epochs is None and not options.get("fast_dev_run")
+        best.stops |= open_ended
+        own = [*callbacks, selection, FollowRecipe(data, selection, best, open_ended), best, *last]
+        trainer = make_trainer(own, max_epochs=-1 if open_ended else max_epochs, **options)
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=resume)
+        except SIGTERMException as stop:  # whose own exit status is 0
+            raise SystemExit(128 + signal.SIGTERM) from stop
+        return trainer
+
+    stored = model.resume(ckpt_path) if ckpt_path else None
+    if stored and isinstance(stored.network, Tuned):
+        tuner, watch = model.sequel(stored), FineTuning(data, best, None)
+    else:
+        trainer, ckpt_path = run(model, ckpt_path), None
+        if not model.will_fine_tune or trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        tuner = tuner_for(model, model.predictor, trainer.strategy.root_device.type != "cpu")
+        watch = FineTuning(data, best, model.predictor, trainer.global_step)
+    data.batch_size = None  # one that suits a table would not fit an encoder
+    run(tuner, ckpt_path, watch)
+    model.load_state_dict(tuner.state_dict())

@@ -12,6 +12,11 @@ def set_max_epochs(trainer: Trainer, epochs: int) -> None:
     trainer.fit_loop.max_epochs = epochs
 
 
+def log_from(trainer: Trainer, step: int) -> None:
+    """Let a second run's curves go on where the first one's ended, since the two share their loggers."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
 def intercept_loader(trainer: Trainer, prepare: Callable[[Any], Any] | None) -> None:
     """Pass each training loader through `prepare` before Lightning gets it. None ends that.
 

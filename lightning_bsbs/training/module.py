@@ -18,10 +18,12 @@ from lightning_bsbs import specs
 from lightning_bsbs.data.prepared import Prepared
 from lightning_bsbs.ensembles import Boosting, Ensemble
 from lightning_bsbs.errors import NoEffect, UsageError, require
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.losses import Context, Criterion, Loss
 from lightning_bsbs.model.checkpoint import STATE, migrate, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, cost_matrix
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.model.verdict import Verdict
 from lightning_bsbs.nets import Network, SmallCNN, TableNet, Task, network_of
 from lightning_bsbs.nets.base import Given
@@ -37,7 +39,7 @@ from lightning_bsbs.training.boosting import Rounds
 from lightning_bsbs.training.callback import BSBSCallback, log_losses, refuse_sharding, run_length, selection_of
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.loggers import log_agreed
-from lightning_bsbs.training.optimiser import make_adam, with_scheduler
+from lightning_bsbs.training.optimiser import annealing, make_adam, with_scheduler
 from lightning_bsbs.training.probe import probe
 from lightning_bsbs.training.recipe import folds_for, paced, recipe_for
 from lightning_bsbs.training.scoring import Scorer
@@ -55,7 +57,9 @@ class ImbalancedClassifier(Scorer):
         aim: What the decision rule is tuned for: f1_macro (the default), balanced_accuracy, costs, precision:0.9,
             recall:0.9, specificity:0.99, top:100, top:0.05, or argmax for no tuning.
         costs: The cost of each prediction (column) for each true class (row), or `{true: {predicted: cost}}`.
-        effort: How much time the default network for tables may take.
+        effort: How much time the default network may take. At best, `bsbs fit` also fine-tunes a pretrained encoder.
+        encoder: The pretrained model for text or images, or one for each: its name on the Hugging Face hub, its
+            folder, or none. By default one that suits the data.
         lr: The learning rate of AdamW. By default the network's choice.
         weight_decay: AdamW's. By default the network's choice.
         calibrate: False leaves the network's raw probabilities, as the paper does.
@@ -74,6 +78,7 @@ class ImbalancedClassifier(Scorer):
         aim: str | None = None,
         costs: list[list[float]] | dict[Any, Any] | None = None,
         effort: Literal["fast", "normal", "best"] = "normal",
+        encoder: list[str] | str | None = None,
         lr: float | None = None,
         weight_decay: float | None = None,
         calibrate: bool = True,
@@ -95,6 +100,9 @@ class ImbalancedClassifier(Scorer):
         self.members = members or (self.ensemble.size if self.ensemble else None)
         self.network = network_of(net, in_place=members is None and ensemble is None)
         self.aim, self.costs, self.effort = aim, costs, effort
+        self.encoders = tuple(map(str, specs.as_list(encoder)))
+        alone = len(self.encoders) < 2 or not Needs(encoders=self.encoders).refuses_encoders
+        require(alone, "--model.encoder", encoder, "either none or names of models")
         self.make_optimizer, self.make_scheduler = optimizer, lr_scheduler
         self.untuned = Verdict(Aim.of(aim, costs), calibrate)
         require(self.untuned.aim.name != "costs" or costs is not None, "--model.costs", costs, "given for that aim")
@@ -104,6 +112,7 @@ class ImbalancedClassifier(Scorer):
         self._criterion: Criterion | None = None
         self._counts: np.ndarray | None = None
         self._fresh = True
+        self._resumed: Predictor | None = None
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **options: Any) -> Self:  # type: ignore[override]
@@ -113,6 +122,25 @@ class ImbalancedClassifier(Scorer):
         return model.eval().to(map_location or "cpu")
 
     # Before training
+
+    def resume(self, checkpoint: Any) -> Predictor:
+        """Look ahead at the checkpoint that a run goes on from, so that its encoder is neither fetched nor fitted."""
+        self._resumed = Predictor.from_state(read_checkpoint(checkpoint)["state_dict"][STATE], self.network)
+        return self._resumed
+
+    def sequel(self, predictor: Predictor) -> "ImbalancedClassifier":
+        """A module that trains this predictor by its own recipe, with our loss and aim."""
+        module = ImbalancedClassifier(loss=self.loss, aim=self.aim, costs=self.costs, calibrate=self.untuned.calibrate)
+        module._adopt(predictor)
+        return module
+
+    @property
+    def will_fine_tune(self) -> bool:
+        """Whether the trained model is a frozen one at effort best, with validation rows to judge its fine-tuning."""
+        schema = self.predictor.schema
+        if self.effort != "best" or isinstance(self.predictor.network, Tuned) or not (schema and schema.tuned_on):
+            return False
+        return any(vector.backbone.linears(vector.tower) for vector in schema.encoder.pretrained)
 
     def configure_callbacks(self) -> list[Callback]:
         if (data := self._data) is None or self.trainer.state.fn != "fit":
@@ -150,6 +178,9 @@ class ImbalancedClassifier(Scorer):
         decay = self.recipe.weight_decay if self.weight_decay is None else self.weight_decay
         mixed, clips = "mixed" in self.trainer.precision, bool(self.trainer.gradient_clip_val)
         adam = make_adam(trained, mixed=mixed, clips=clips, lr=lr, betas=self.recipe.betas, weight_decay=decay)
+        if self.recipe.epoch_rows:
+            steps = ceil(len(self._data.sampler) / self.trainer.accumulate_grad_batches)  # type: ignore[union-attr]
+            return with_scheduler(adam, partial(annealing, steps * self.recipe.epochs))
         return with_scheduler(adam, self.make_scheduler)
 
     # Training
@@ -256,7 +287,9 @@ class ImbalancedClassifier(Scorer):
         """Choose the network, prepare the data for it, settle the recipe, and build; or go on from an `earlier` one."""
         network = earlier.network if earlier else self._chosen_network(data)
         members = earlier.members if earlier else self.members
-        prepared = data.prepare(network, folds_for(network, members), earlier.schema if earlier else None)
+        known = earlier or self._resumed
+        schema = known.schema if known and (earlier or type(known.network) is type(network)) else None
+        prepared = data.prepare(network, folds_for(network, members), schema, self.encoders, self.effort)
         verdict, task, selection = self._verdict_for(prepared), prepared.task(), selection_of(self)
         network = network if earlier else network.settled(task)
         remedied = bool(self.loss or self.ensemble or data.resampler or data.weight)
@@ -279,7 +312,11 @@ class ImbalancedClassifier(Scorer):
         self._fresh = earlier is None
 
     def _chosen_network(self, data: ImbalancedDataModule) -> Network:
-        network = self.network or (SmallCNN() if data.has_pictures() else TableNet())
+        network = self.network
+        if network is None:
+            resumed = self._resumed
+            pictures = isinstance(resumed.network, SmallCNN) if resumed else data.has_pictures(self.encoders)
+            network = SmallCNN() if pictures else TableNet()
         if self.effort == "normal":
             return network
         if not isinstance(network, TableNet):

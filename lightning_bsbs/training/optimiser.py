@@ -44,6 +44,12 @@ def make_adam(
     return LeanAdam(parameters, fused=True, **options)
 
 
+def annealing(steps: int, optimizer: torch.optim.Optimizer) -> LRScheduler:
+    """Up to the optimiser's rate over a tenth of the steps, and then down to nothing."""
+    rate = optimizer.defaults["lr"]
+    return OneCycleLR(optimizer, rate, max(steps, 20), pct_start=0.1, anneal_strategy="linear", cycle_momentum=False)
+
+
 def with_scheduler(
     optimizer: torch.optim.Optimizer, make: Callable[[torch.optim.Optimizer], LRScheduler] | None
 ) -> Any:

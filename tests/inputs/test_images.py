@@ -14,6 +14,8 @@ from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageErro
 from lightning_bsbs.inputs.image_files import decode, scaled, shift
 from tests.kit import bsbs, fit, same_weights, trainer
 
+SCRATCH = "--model.encoder", "none"
+
 
 def load(file, channels, side):
     return scaled(*decode(file, channels, side), channels)
@@ -30,11 +32,11 @@ def draw(folder, counts=(("dark", 40), ("light", 10)), seed=0):
     return Path(folder)
 
 
-def test_a_folder_trains_and_predicts_with_no_settings(tmp_path):
+def test_a_folder_trains_from_scratch_and_predicts(tmp_path):
     photos = draw("photos")
     for stray in ("notes.txt", "dark/Thumbs.db", "dark/._0.png"):
         (photos / stray).write_text("stray")
-    run = fit(tmp_path, "--data.path", photos, "--trainer.max_epochs", "12")
+    run = fit(tmp_path, "--data.path", photos, *SCRATCH, "--trainer.max_epochs", "12")
     assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] == 1
     assert all(Path(file).is_file() for file in pd.read_csv(run / "hard_rows.csv").file)
     assert bsbs("predict", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", draw("new", seed=1)) == 0
@@ -45,7 +47,13 @@ def test_a_folder_trains_and_predicts_with_no_settings(tmp_path):
 @pytest.mark.parametrize("remedy", [[], ["--model.loss", "Focal"], ["--data.resampler", "ROS"]])
 def test_classes_are_drawn_evenly_unless_another_remedy_is_named(tmp_path, remedy):
     run = fit(
-        tmp_path, "--data.path", draw("photos", [("dark", 160), ("light", 40)]), "--trainer.max_epochs", 1, *remedy
+        tmp_path,
+        "--data.path",
+        draw("photos", [("dark", 160), ("light", 40)]),
+        *SCRATCH,
+        "--trainer.max_epochs",
+        1,
+        *remedy,
     )
     events = EventAccumulator(str(run)).Reload()
     (tag,) = (tag for tag in events.Tags()["scalars"] if tag.startswith("bsbs/") and tag.endswith("light"))
@@ -57,7 +65,7 @@ def test_keeping_decoded_images_changes_nothing(monkeypatch):
     photos, models = draw("photos"), []
     for room in (0, 5000, 10**9):
         monkeypatch.setattr("lightning_bsbs.inputs.images.KEPT_BYTES", room)
-        models.append(ImbalancedClassifier())
+        models.append(ImbalancedClassifier(encoder="none"))
         data = ImbalancedDataModule(photos, seed=0, num_workers=0)
         trainer(max_epochs=3, accelerator="cpu").fit(models[-1], data)
         held = sum(pixels.nbytes for pixels, _ in data.train_dataloader().dataset.dataset.kept.values())
@@ -139,11 +147,12 @@ def test_the_default_augmentation_keeps_left_and_right_and_shows_where_the_frame
     assert offsets == set(range(-4, 5))
 
 
-def test_a_named_transform_is_stored_and_an_object_must_be_given_again():
+@pytest.mark.parametrize("pretrained", [None, "none"])
+def test_a_named_transform_is_stored_and_an_object_must_be_given_again(pretrained):
     photos, crop, frames = draw("photos"), {"class_path": "CenterCrop", "init_args": {"size": 8}}, []
     for transform in ([crop], v2.CenterCrop(8)):
         fitter = trainer(max_epochs=1)
-        fitter.fit(ImbalancedClassifier(), ImbalancedDataModule(photos, transform=transform, seed=0))
+        fitter.fit(ImbalancedClassifier(encoder=pretrained), ImbalancedDataModule(photos, transform=transform, seed=0))
         fitter.save_checkpoint("model.ckpt")
         frames.append(predict("model.ckpt", photos, transform=transform if callable(transform) else None))
     pd.testing.assert_frame_equal(*frames)

@@ -118,8 +118,10 @@ def test_columns_that_teach_nothing_are_left_out_with_the_reason():
     }
     frame = pd.DataFrame({name: cells for name, (cells, _) in columns.items()})
     with pytest.raises(UsageError, match="No column is left"):
-        Encoder.fit(frame)
-    encoder = Encoder.fit(frame.assign(paid=rng.permutation(10**5)[:100], wait=pd.to_timedelta(range(100), "h")))
+        Encoder.fit(frame, finds_text=False).require_columns()
+    assert Encoder.fit(frame).columns == ["comment"]
+    frame = frame.assign(paid=rng.permutation(10**5)[:100], wait=pd.to_timedelta(range(100), "h"))
+    encoder = Encoder.fit(frame, finds_text=False)
     assert encoder.columns == ["paid", "wait"]
     assert all(reason in dict(encoder.describe())[name] for name, (_, reason) in columns.items())
 

@@ -1,0 +1,140 @@
+"""Images as what a pretrained encoder sees in them."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import log
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_bsbs.errors import require
+from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, glimpse, per_file, scaled
+from lightning_bsbs.inputs.needs import Needs
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.transforms import by_name, transforms_for
+from lightning_bsbs.inputs.vectors import Pretrained
+from lightning_bsbs.nets import Block
+from lightning_bsbs.nets.images import NORMALISATION
+from lightning_bsbs.pretrained import Adapt, fetch
+
+DEFAULT = "facebook/dinov2-small"
+SIDES = {"fast": 112, "normal": 196, "best": 252}
+MOST_ON_A_CPU = 20_000
+"""With more images than this, a CPU gets them at the fast size."""
+SHAPES = [(4 / 3) ** step for step in range(-4, 5)]
+"""Widths over heights. An image takes the nearest, and is padded to it."""
+
+
+@dataclass
+class Photos(Pretrained):
+    """The class token and the mean over the image, from the last layer and from the middle one.
+
+    The last layer says what is shown. The middle one keeps more of texture and material, which tell apart much of what
+    the encoder was not trained on.
+    """
+
+    side: int
+    """The image has as many pixels as a square of this side."""
+    patch: int | None
+    """Where the encoder takes any shape, what its sides are multiples of. Else it gets the image within a square."""
+    transform: list[Any] | None
+
+    kind, tower, chunk = "photos", "vision", 32
+
+    @classmethod
+    def fit(cls, files: pd.Series, options: DataOptions, needs: Needs) -> Self:
+        backbone = next((one for one in needs.named if one.pixels), None) or fetch(DEFAULT, needs.say)
+        patch = backbone.config["patch_size"] if backbone.config.get("model_type", "").startswith("dinov") else None
+        effort = "fast" if len(files) > MOST_ON_A_CPU and options.device.type == "cpu" else needs.effort
+        side = options.image_size or (SIDES[effort] if patch else _own_side(backbone.pixels or {}))
+        require(32 <= side <= MOST_SIDE, "--data.image_size", side, f"from 32 to {MOST_SIDE} for a pretrained encoder")
+        return cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform)).measured(files, options)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block(width, power=-1) for width in self.widths]
+
+    @property
+    def note(self) -> str:
+        return f"{self.backbone.name} at {self.side} pixels"
+
+    @property
+    def room(self) -> int:
+        return 3 * max(height * width for height, width in map(self._canvas, SHAPES))
+
+    def hashes(self, column: pd.Series) -> np.ndarray:
+        return np.array([glimpse(file) for file in column], np.int64)
+
+    def cells(self, column: pd.Series) -> list[str]:
+        return column.tolist()
+
+    def content(self, cell: str) -> bytes:
+        transform = uuid4() if self.transform is None else self.transform  # what an object does is not known
+        return repr(("image 1", self.side, transform)).encode() + _digest(cell)
+
+    def blank(self) -> Tensor:
+        return torch.zeros(1, 3, *self._canvas(1))
+
+    def items(self, cells: Sequence[str], options: DataOptions) -> list[Tensor]:
+        steps = transforms_for(self.transform, options.transform)
+
+        def load(file: str) -> Tensor:
+            image = scaled(*decode(file, 3, None if steps else 2 * self.side, square=False), 3)
+            for step in steps:
+                image = step(image)
+            return self._fitted(image.expand(3, -1, -1)[None])
+
+        with ThreadPoolExecutor(1 if steps else torch.get_num_threads()) as pool:
+            return list(pool.map(load, cells))
+
+    def tokens(self, item: Tensor) -> int:
+        return item[0, 0].numel() // (self.patch or 16) ** 2
+
+    def pool(self, items: Tensor, adapt: Adapt | None) -> list[Tensor]:
+        outputs = self.backbone.run(self.tower, adapt, pixel_values=items.flatten(0, 1), output_hidden_states=True)
+        parts = []
+        for states in (outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]):
+            has_class_token = states.ndim == 3
+            states = states.float() if has_class_token else states.float().flatten(2).mT
+            states = F.layer_norm(states, states.shape[2:])
+            parts += [states[:, 0], states[:, 1:].mean(1)] if has_class_token else [states.mean(1)]
+        return parts
+
+    def _canvas(self, aspect: float) -> tuple[int, int]:
+        if self.patch is None:
+            return self.side, self.side
+        stretch = min(SHAPES, key=lambda shape: abs(log(shape / aspect))) ** 0.5
+        return tuple(self.patch * max(1, round(self.side * own / self.patch)) for own in (1 / stretch, stretch))  # type: ignore[return-value]
+
+    def _fitted(self, image: Tensor) -> Tensor:
+        """The whole image, undistorted and normalised, in the middle of its canvas."""
+        shape, canvas = np.array(image.shape[2:]), np.array(self._canvas(image.shape[3] / image.shape[2]))
+        size = (shape * min(canvas / shape)).round().astype(int).clip(1)
+        image = F.interpolate(image, size.tolist(), mode="bicubic", antialias=True)
+        pixels = self.backbone.pixels or {}
+        mean, std = (
+            torch.tensor(pixels.get(f"image_{name}") or pixels.get(name) or usual.tolist()).view(-1, 1, 1)
+            for name, usual in zip(("mean", "std"), NORMALISATION[3], strict=True)
+        )
+        (top, left), (bottom, right) = ((canvas - size) // 2).tolist(), ((canvas - size + 1) // 2).tolist()
+        return F.pad((image - mean) / std, [left, right, top, bottom])
+
+
+def _own_side(pixels: dict[str, Any]) -> int:
+    """transformers' processors and timm's configs spell it in several ways."""
+    size = pixels.get("crop_size") or pixels.get("size") or pixels.get("input_size") or 224
+    return min(size.values()) if isinstance(size, dict) else size[-1] if isinstance(size, list) else size
+
+
+@per_file
+def _digest(file: str) -> bytes:
+    with Path(file).open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()

@@ -1,0 +1,114 @@
+"""A trained model whose pretrained encoders learn too, through low-rank adapters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lightning_bsbs.inputs.raw import RawEncoder
+from lightning_bsbs.inputs.vectors import Pretrained
+from lightning_bsbs.nets import Network, Recipe, TableNet, Task
+from lightning_bsbs.nets.wrappers import wrapped
+
+RANK = 8
+PASSES = 3
+
+CPU_TOKENS, GPU_TOKENS = 8_000_000, 400_000_000
+"""What all members together may read while they train. Two cores take about half an hour for theirs."""
+
+
+@dataclass
+class Tuned(Network):
+    """One member for each fold: the frozen model's team for that fold, reading an encoder with adapters of its own.
+
+    Args:
+        frozen: The architecture of the frozen model.
+        tokens: Those of an average row.
+        on_gpu: Whether all the layers learn. On a CPU, the last half does.
+    """
+
+    frozen: dict[str, Any]
+    tokens: float
+    on_gpu: bool
+
+    reads_codes = repeats_rows = True
+
+    def recipe(self, task: Task) -> Recipe:
+        affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / 5
+        return Recipe(
+            batch_size=8 if task.rows < 2000 else 32 if self.on_gpu else 16,
+            lr=1e-3,
+            weight_decay=0.01,
+            epochs=PASSES,
+            patience=None,
+            rule="Shuffle",
+            epoch_rows=max(1, int(affordable / PASSES)),
+        )
+
+    def build(self, task: Task) -> nn.Module:
+        return self.members(task, [torch.initial_seed()])
+
+    def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
+        stored = self.frozen
+        table = TableNet(**stored["network"]["init_args"])
+        frozen = table.members(Task.from_stored(stored["task"]), range(stored["members"]))
+        frozen = wrapped(frozen, *(stored[name] for name in ("members", "rounds", "averaging")))
+        encoders = {vector.tower: vector for vector in task.encoder.pretrained}
+        adapters = {tower: Adapters(vector, seeds, self.on_gpu) for tower, vector in encoders.items()}
+        return TunedMembers(frozen, adapters, task.encoder, (stored["members"], 1, task.classes), len(seeds))
+
+
+class Adapters(nn.Module):
+    """Each member's change to the last linear layers of an encoder. It starts at nothing."""
+
+    def __init__(self, vector: Pretrained, seeds: Sequence[int], whole: bool) -> None:
+        super().__init__()
+        linears = vector.backbone.linears(vector.tower)
+        self.first = 0 if whole else len(linears) // 2
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        self.down, self.up = nn.ParameterList(), nn.ParameterList()
+        for linear in linears[self.first :]:
+            starts = [torch.randn(linear.in_features, RANK, generator=generator) for generator in generators]
+            self.down.append(torch.stack(starts) / linear.in_features**0.5)
+            self.up.append(torch.zeros(len(seeds), RANK, linear.out_features))
+
+    def forward(self, members: Tensor, rows: list[int], number: int, x: Tensor) -> Tensor | None:
+        """An `Adapt` for these `rows` of a batch, in which each row has one of the `members`."""
+        if number < self.first:
+            return None
+        down, up = (own[number - self.first].index_select(0, members[rows]).to(x.dtype) for own in (self.down, self.up))
+        return (x.reshape(len(rows), -1, x.shape[-1]) @ down @ up).view(*x.shape[:-1], -1)
+
+
+class TunedMembers(nn.Module):
+    offset: Tensor
+    scale: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, frozen: nn.Module, adapters: dict[str, Adapters], encoder: RawEncoder, shape: tuple[int, ...], folds: int
+    ) -> None:
+        super().__init__()
+        self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False).eval()
+        self.encoder, self.folds = encoder, folds
+        # The frozen model's calibration, so that training starts from its very probabilities.
+        self.register_buffer("offset", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(shape[-1]))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).frozen.eval()
+        return self
+
+    def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
+        table, columns = self.encoder.unpack(x)
+        table = table.repeat(repeats, 1)
+        members = torch.arange(self.folds, device=x.device).repeat_interleave(len(table) // self.folds)
+        for vector, place, items in columns:
+            table[:, place] = vector.embed(items * repeats, partial(self.adapters[vector.tower], members))
+        team = len(self.offset) // self.folds
+        log_probs = (self.frozen(table, team).unflatten(0, (len(self.offset), -1)) + self.offset).log_softmax(-1)
+        return log_probs.view(team, len(table), -1).logsumexp(0) * self.scale + self.bias

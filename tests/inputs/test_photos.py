@@ -1,0 +1,125 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from lightning_bsbs import ImbalancedDataModule, UsageError, load, predict
+from lightning_bsbs.compare import compare
+from lightning_bsbs.inputs.needs import Needs
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.photos import DEFAULT, Photos
+from lightning_bsbs.nets import SmallCNN, TableNet
+from lightning_bsbs.pretrained import Backbone
+from tests.encoders import messages, pictures
+from tests.kit import bsbs, fit
+
+SHORT = "--trainer.max_epochs", 5
+
+
+def test_a_folder_of_photos_needs_no_option_and_its_checkpoint_no_hub(tmp_path, downloads):
+    run = fit(tmp_path, "--data.path", pictures("photos"), *SHORT)
+    found = predict(run / "checkpoints/best.ckpt", pictures("new", seed=1))
+    assert roc_auc_score(found.file.str.contains("red"), found.p_red) > 0.97 and downloads == [DEFAULT]
+    assert all(Path(file).is_file() for file in pd.read_csv(run / "hard_rows.csv").file)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_tiny_grey_images_get_a_network_from_scratch(tmp_path, downloads, mode):
+    for file in pictures("digits").rglob("*.png"):
+        Image.open(file).resize((28, 28)).convert("L").convert(mode).save(file)
+    run = fit(tmp_path, "--data.path", "digits", "--trainer.max_epochs", 1)
+    assert isinstance(load(run / "checkpoints/best.ckpt").network, SmallCNN) and not downloads
+
+
+@pytest.mark.parametrize("size", [(100, 100), (300, 200), (90, 400), (2000, 20)])
+def test_a_photo_keeps_its_aspect_ratio_and_all_its_edges(size):
+    Image.new("RGB", size, "white").save("white.png")
+    photos = Photos.fit(pd.Series(["white.png"]), DataOptions(), Needs())
+    (item,) = photos.items(["white.png"], DataOptions())
+    shown = item[0, 0] != 0
+    height, width = int(shown.any(1).sum()), int(shown.any(0).sum())
+    assert abs(height - width * size[1] / size[0]) <= 1 or abs(width - height * size[0] / size[1]) <= 1
+    assert height == item.shape[2] or width == item.shape[3]
+
+
+def test_the_cache_goes_by_content(monkeypatch):
+    def encoded(folder):
+        return ImbalancedDataModule(folder, seed=0).prepare(TableNet()).train.rows.x
+
+    before = encoded(pictures("photos", seed=7))
+    shutil.copytree("photos", "moved")
+    shutil.copyfile(next(pictures("other", seed=8).rglob("*.png")), "photos/blue/0.png")
+    assert (encoded("photos") != before).any(1).tolist() == [True] + [False] * 51
+    monkeypatch.delattr(Backbone, "run")
+    np.testing.assert_array_equal(encoded("moved"), before)
+
+
+def listing(folder, seed):
+    files = sorted(pictures(folder, (("blue", 160), ("red", 40)), seed).rglob("*.png"))
+    frame = messages(seed=seed).assign(photo=files, amount=np.random.default_rng(seed).normal(size=200))
+    frame["label"] = (frame.label == "complaint") | (frame.amount > 1) | (np.arange(200) >= 160)
+    return frame
+
+
+def test_images_text_and_numbers_mix_in_one_table(tmp_path):
+    listing("photos", 0).to_csv("listings.csv", index=False)
+    args = "--data.path", "listings.csv", "--data.target", "label", "--data.image", "photo"
+    run, new = fit(tmp_path, *args, "--data.resampler", "SMOTE"), listing("new", 1)
+    assert roc_auc_score(new.label, predict(run / "checkpoints/best.ckpt", new).p_True) > 0.93
+    with pytest.raises(UsageError, match="'message'"):
+        predict(run / "checkpoints/best.ckpt", "new")
+
+
+def test_rows_that_share_an_image_all_count_and_stay_together():
+    files = sorted(pictures("photos").rglob("*.png")) * 3
+    frame = pd.DataFrame(
+        {"photo": files, "amount": np.arange(156) ** 0.5, "label": [file.parent.name for file in files]}
+    )
+    split = ImbalancedDataModule(frame, "label", image="photo").prepare(TableNet(), 5).schema.split.reshape(3, -1)
+    assert (split >= 0).all() and (split == split[0]).all()
+
+
+def test_a_resaved_training_photo_stays_out_of_the_test_scores(tmp_path, capsys):
+    run = fit(tmp_path, "--data.path", pictures("photos"), *SHORT)
+    Image.open("photos/red/0.png").save(pictures("new", seed=1) / "red/copy.jpg", quality=95)
+    assert bsbs("test", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "new") == 0
+    assert "1 of 53 validation or test rows are training rows" in capsys.readouterr().out
+
+
+def test_compare_tries_every_resampler_on_photos():
+    settings = {"grid": {"resampler": ["SMOTE", "ENN"]}, "folds": 2, "max_epochs": 2, "jobs": 1}
+    compare({"path": pictures("photos")}, "out", **settings)
+    cells = [json.loads(cell.read_text()) for cell in Path("out/cells").glob("*_0.json")]
+    assert len(cells) == 6 and not any(cell["error"] for cell in cells)
+
+
+def test_an_empty_class_folder_is_named(capsys):
+    (pictures("photos") / "green").mkdir()
+    ImbalancedDataModule("photos").prepare()
+    assert "green has no images" in capsys.readouterr().out
+    shutil.rmtree("photos/red")
+    with pytest.raises(UsageError, match="green has no images"):
+        ImbalancedDataModule("photos").prepare()
+
+
+def test_every_broken_image_of_every_split_is_named_in_one_go():
+    broken = sorted(pictures("set/train").rglob("*.png"))[:12] + sorted(pictures("set/test", seed=1).rglob("*.png"))[:2]
+    for file in broken:
+        file.write_bytes(b"no image")
+    Image.new("RGB", (80, 80)).save("set/train/red/exif.png", exif=b"Exif\0\0damaged header")
+    with pytest.raises(UsageError, match=r"exif\.png: bad EXIF") as refusal:
+        ImbalancedDataModule("set").prepare()
+    assert all(str(file) in str(refusal.value) for file in broken)
+
+
+def test_an_option_that_the_encoder_would_ignore_is_refused(encoder, capsys):
+    path = "--data.path", pictures("photos")
+    assert bsbs("fit", *path, "--model.encoder", encoder("text")) != 0
+    assert "--model.encoder" in capsys.readouterr().err
+    assert bsbs("fit", *path, "--model.encoder", encoder("vision"), "--data.augment", "[RandomHorizontalFlip]") != 0
+    assert "--data.augment" in capsys.readouterr().err

@@ -1,0 +1,202 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule
+from lightning_bsbs.compare import compare
+from lightning_bsbs.inputs import texts
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.texts import ENGLISH, MULTILINGUAL, NGrams, Sentences
+from lightning_bsbs.nets import TableNet
+from lightning_bsbs.pretrained import Backbone, fetch
+from tests.encoders import messages
+from tests.kit import bsbs, fit, predicted, same_weights, table, trainer
+
+QUIET = DataOptions(cache=False, verbose=False)
+
+
+def fit_on(root, frame, *args):
+    frame.to_csv("texts.csv", index=False)
+    return fit(root, "--data.path", "texts.csv", "--data.target", "label", "--trainer.max_epochs", 10, *args)
+
+
+@pytest.mark.parametrize(
+    ("language", "name"), [("english", ENGLISH), ("russian", MULTILINGUAL), ("chinese", MULTILINGUAL)]
+)
+def test_a_file_of_messages_in_any_script_needs_no_option(tmp_path, downloads, language, name):
+    run, new = fit_on(tmp_path, messages(language=language)), messages(seed=1, language=language)
+    assert roc_auc_score(new.label == "complaint", predicted(run, new).p_complaint) > 0.97
+    assert downloads == [name]  # and predict asked for nothing
+
+
+@pytest.mark.parametrize("option", [["--model.encoder", "none"], ["--model.effort", "fast"]])
+def test_n_grams_alone_need_no_download(tmp_path, downloads, option):
+    run = fit_on(tmp_path, messages(), *option)
+    assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] > 0.97 and not downloads
+
+
+def test_too_much_text_for_a_cpu_gets_n_grams_and_says_so(monkeypatch, downloads, capsys):
+    monkeypatch.setitem(texts.MOST_ON_A_CPU, "normal", 1000)
+    ImbalancedDataModule(messages(), "label").prepare(TableNet())
+    assert not downloads and f"--model.encoder {ENGLISH}" in capsys.readouterr().out
+
+
+def test_n_grams_keep_the_similarities_of_scikit_learns_tf_idf():
+    column = messages(60).message.drop_duplicates()
+    x = NGrams.fit("message", column.tolist(), False).encode(column, QUIET)
+    kinds = {"ngram_range": (1, 2)}, {"ngram_range": (1, 5), "analyzer": "char_wb"}
+    oracle = scipy.sparse.hstack(
+        [TfidfVectorizer(sublinear_tf=True, min_df=2, **own).fit_transform(column) for own in kinds]
+    )
+    np.testing.assert_allclose(x @ x.T / x.shape[1], (oracle @ oracle.T).toarray() / 2, atol=0.02)
+
+
+@pytest.fixture(scope="module")
+def vectors(encoder):
+    column = messages().message
+    return NGrams.fit("message", column.tolist(), False), Sentences.fit(
+        column, fetch(str(encoder("text")), print), QUIET
+    )
+
+
+def test_an_embedding_is_the_mean_token_of_transformers_own_model(vectors, encoder):
+    from transformers import AutoModel, PreTrainedTokenizerFast
+
+    cells, tokenizer = ["good", "not a bad price", ""], PreTrainedTokenizerFast.from_pretrained(encoder("text"))
+    model = AutoModel.from_pretrained(encoder("text"))
+    means = torch.cat([model(**tokenizer(cell, return_tensors="pt"))[0].mean(1) for cell in cells]).detach()
+    found = vectors[1].encode(pd.Series(cells), QUIET)
+    np.testing.assert_allclose(found, nn.functional.normalize(means) * 32**0.5, atol=0.1)
+
+
+@given(
+    st.lists(
+        st.one_of(st.text(), st.none(), st.floats(), st.integers(), st.binary(), st.lists(st.integers())),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_any_cell_gives_finite_numbers_whatever_stands_beside_it(vectors, cells):
+    for vector in vectors:
+        x = vector.encode(pd.Series(cells, dtype=object), QUIET)
+        assert x.shape == (len(cells), vector.width) and np.isfinite(x).all()
+        np.testing.assert_allclose(x[:1], vector.encode(pd.Series(cells[:1], dtype=object), QUIET), atol=1e-4)
+
+
+def test_spellings_of_one_cell_agree(vectors):
+    for cells in ([None, "", " ", "N/A", np.nan], ["my  order\r\n", "my order"], [12, 12.0, "12"], ["é", "e\u0301"]):
+        for vector in vectors:
+            assert len(np.unique(vector.encode(pd.Series(cells, dtype=object), QUIET), axis=0)) == 1
+
+
+@pytest.mark.parametrize("length", [30, 3000, 40_000])
+def test_the_end_of_a_long_text_counts(vectors, length):
+    for vector in vectors:
+        one, other = vector.encode(pd.Series(["my order " * length + end for end in ("refund", "today")]), QUIET)
+        assert (one != other).any()
+
+
+def test_a_huge_cell_is_named():
+    frame = messages()
+    frame.loc[6, "message"] = "my order " * 20_000
+    notes = ImbalancedDataModule(frame, "label").prepare(TableNet(), encoders=("none",)).notes
+    assert any("over 100,000 characters, first in line 7" in note for note in notes)
+
+
+def test_text_and_other_columns_both_count():
+    def mixed(seed):
+        frame = messages(600, seed).assign(
+            amount=np.random.default_rng(seed + 9).normal(size=600), plan=["a", "b"] * 300
+        )
+        return frame.drop(columns="label"), (frame.label == "complaint") | (frame.amount > 1)
+
+    model, (x, y) = BSBSClassifier(random_state=0).fit(*mixed(0)), mixed(1)
+    assert roc_auc_score(y, model.predict_proba(x)[:, 1]) > 0.97
+
+
+def test_a_column_that_looks_like_ids_is_text_on_request(tmp_path, capsys):
+    frame = messages().assign(message=lambda rows: rows.message.str.replace(" ", "-"))
+    frame.to_csv("texts.csv", index=False)
+    assert bsbs("fit", "--data.path", "texts.csv", "--data.target", "label") != 0
+    assert "--data.text" in capsys.readouterr().err
+    run = fit_on(tmp_path, frame, "--data.text", "Message")
+    assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] > 0.95
+
+
+def test_a_network_of_a_fixed_width_gets_no_text_unasked(downloads):
+    frame = table(200).drop(columns="plan").assign(note=messages().message)
+    trainer(max_epochs=1).fit(ImbalancedClassifier(nn.Linear(3, 2)), ImbalancedDataModule(frame, "churn"))
+    assert not downloads
+
+
+@pytest.mark.parametrize(
+    "remedy",
+    [
+        "--data.resampler SMOTE",
+        "--model.ensemble RUSBoost",
+        "--model.net MLP --model.lr 0.01",
+        "--bsbs.k 0.2 --bsbs.noise 0.1 --model.loss Focal",
+    ],
+)
+def test_remedies_work_on_text(tmp_path, remedy):
+    run = fit_on(
+        tmp_path,
+        messages().assign(size=np.arange(200) % 7),
+        "--trainer.max_epochs",
+        30 if "Boost" in remedy else 10,
+        *remedy.split(),
+    )
+    assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] > 0.85
+
+
+def test_a_second_fit_and_every_cell_of_a_comparison_encode_nothing(tmp_path, monkeypatch):
+    frame = messages(seed=5)
+    first = fit_on(tmp_path, frame)
+    monkeypatch.delattr(Backbone, "run")
+    again = fit_on(tmp_path, frame)
+    assert same_weights(*(torch.load(run / "checkpoints/best.ckpt")["state_dict"] for run in (first, again)))
+    settings = {"grid": {"resampler": ["SMOTE"]}, "folds": 2, "max_epochs": 3, "jobs": 1}
+    ranking = compare({"path": frame[::-1], "target": "label"}, "out", **settings)
+    assert len(ranking) == 2 and not any(
+        json.loads(cell.read_text())["error"] for cell in Path("out/cells").glob("*_0.json")
+    )
+
+
+def test_a_damaged_cache_only_costs_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("BSBS_CACHE", "cache")
+    x = ImbalancedDataModule(messages(), "label").prepare(TableNet()).train.rows.x
+    for file in Path("cache").rglob("*.*"):
+        file.write_bytes(b"damage" * 999)
+    np.testing.assert_array_equal(ImbalancedDataModule(messages(), "label").prepare(TableNet()).train.rows.x, x)
+
+
+def test_a_run_resumes_exactly_and_knows_its_rows_with_no_hub_and_no_cache(tmp_path, monkeypatch, downloads, capsys):
+    whole, half = fit_on(tmp_path, messages()), fit_on(tmp_path, messages(), "--trainer.max_epochs", 2)
+    monkeypatch.setenv("BSBS_CACHE", "")
+    downloads.clear()
+    resumed = fit_on(tmp_path, messages(), "--ckpt_path", half / "checkpoints/last.ckpt")
+    assert same_weights(*(torch.load(run / "checkpoints/last.ckpt")["state_dict"] for run in (whole, resumed)))
+    pd.concat([messages()[:150], messages(50, seed=1)]).to_csv("later.csv", index=False)
+    assert bsbs("test", "--ckpt_path", resumed / "checkpoints/best.ckpt", "--data.path", "later.csv") == 0
+    assert "150 of 200 validation or test rows are training rows" in capsys.readouterr().out and not downloads
+
+
+@pytest.mark.parametrize("columns", [300, 5000])
+def test_the_estimator_takes_a_sparse_matrix(columns):
+    frame = messages(400)
+    x = TfidfVectorizer().fit_transform(frame.message)
+    x = scipy.sparse.hstack([scipy.sparse.random(400, columns, 3 / columns, random_state=0) / 9, x], "csr")
+    model = BSBSClassifier(random_state=0).fit(x[:300].tocoo(), frame.label[:300])
+    assert roc_auc_score(frame.label[300:], model.predict_proba(x[300:])[:, 1]) > 0.97
+    with pytest.raises(ValueError, match="features"):
+        model.predict(x[:, 1:])

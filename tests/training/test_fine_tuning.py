@@ -1,0 +1,106 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch import Callback
+
+from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, load
+from lightning_bsbs.model.tuned import Tuned
+from lightning_bsbs.nets import TableNet
+from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.fine_tuning import tuner_for
+from tests.encoders import messages, pictures
+from tests.kit import bsbs, finish, fit, latest_run, same_weights, start
+
+BEST = "--model.effort", "best"
+
+
+def orders(rows=400, seed=0):
+    """Only the order of two far-apart words decides, which no n-gram and no mean of tokens shows."""
+    rng = np.random.default_rng(seed)
+    y, fill = rng.random(rows) < 0.3, [" ".join(rng.choice(list("abcdefgh"), 3)) for _ in range(rows)]
+    texts = [
+        ("x good {} bad x" if own else "x bad {} good x").format(words) for own, words in zip(y, fill, strict=True)
+    ]
+    return pd.DataFrame({"text": texts, "label": y})
+
+
+def pace(monkeypatch, lr):
+    recipe = Tuned.recipe
+    monkeypatch.setattr(Tuned, "recipe", lambda self, task: replace(recipe(self, task), lr=lr, batch_size=32))
+
+
+def options(frame, *more):
+    frame.to_csv("texts.csv", index=False)
+    return "--data.path", "texts.csv", "--data.target", "label", *BEST, "--trainer.max_epochs", 3, *more
+
+
+def brier(run):
+    return json.loads((run / "metrics.json").read_text())["val/brier"]
+
+
+def test_it_starts_from_the_frozen_models_probabilities(monkeypatch):
+    frame = messages().assign(title=messages(seed=1).message, size=np.arange(200) % 7)
+    x = frame.drop(columns="label")
+    frozen = BSBSClassifier(resampler="SMOTE", members=10, max_epochs=2).fit(x, frame.label).model_
+    tuned = tuner_for(ImbalancedClassifier(), frozen, on_gpu=False).predictor
+    np.testing.assert_allclose(tuned.predict(x).p_1, frozen.predict(x).p_1, atol=0.01)
+
+
+def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, monkeypatch, capsys, downloads):
+    pace(monkeypatch, 0.01)
+    with monkeypatch.context() as patch:
+        patch.setattr("lightning_bsbs.ImbalancedClassifier.will_fine_tune", False)
+        frozen = fit(tmp_path, *options(orders(), "--data.resampler", "SMOTE"))
+    tuned = fit(tmp_path, *options(orders(), "--data.resampler", "SMOTE"))
+    assert "so it is kept" in capsys.readouterr().out and brier(tuned) < brier(frozen)
+    downloads.clear()
+    model, new = load(tuned / "checkpoints/best.ckpt"), orders(seed=1)
+    assert isinstance(model.network, Tuned) and not downloads
+    assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
+
+
+def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
+    start_from = BestEpoch.start_from
+    monkeypatch.setattr(BestEpoch, "start_from", lambda self, loss: start_from(self, loss / 100))
+    run = fit(tmp_path, "--data.path", pictures("photos"), *BEST, "--data.test_size", 0.2, "--trainer.max_epochs", 3)
+    output = capsys.readouterr().out
+    assert "the frozen model stays" in output and output.count("out-of-fold rows") == 1
+    assert isinstance(load(run / "checkpoints/best.ckpt").network, TableNet)
+    assert json.loads((run / "metrics.json").read_text())["test/roc_auc"] > 0.95
+
+
+class Stop(Callback):
+    def __init__(self, tuning: bool):
+        self.tuning = tuning
+
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch == 1 and isinstance(module.predictor.network, Tuned) == self.tuning:
+            raise MemoryError
+
+
+@pytest.mark.parametrize("tuning", [False, True])
+def test_a_run_that_is_stopped_in_either_stage_ends_the_same(tmp_path, monkeypatch, tuning):
+    pace(monkeypatch, 0.01)
+    whole = fit(tmp_path, *options(orders(150)))
+    stop = json.dumps([{"class_path": f"{__name__}.Stop", "init_args": {"tuning": tuning}}])
+    with pytest.raises(MemoryError):
+        fit(tmp_path, *options(orders(150), "--trainer.callbacks", stop))
+    resumed = fit(tmp_path, *options(orders(150), "--ckpt_path", latest_run(tmp_path) / "checkpoints/last.ckpt"))
+    for name in ("best", "last"):
+        assert same_weights(*(torch.load(run / f"checkpoints/{name}.ckpt")["state_dict"] for run in (whole, resumed)))
+
+
+@pytest.mark.xdist_group("processes")
+def test_two_processes_encode_train_and_fine_tune(tmp_path, encoder):
+    several = "--trainer.devices", 2, "--trainer.accelerator", "cpu", "--model.encoder", encoder("text")
+    args = options(messages(101), *several)
+    output = finish(start("-m", "lightning_bsbs", "fit", *args, env={"GLOO_SOCKET_IFNAME": "lo"}))
+    run = latest_run(tmp_path)
+    assert output.count("Brier score, so") == 1 and len(list(Path("lightning_logs").iterdir())) == 1
+    assert bsbs("validate", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "texts.csv") == 0
+    assert brier(latest_run(tmp_path)) == pytest.approx(brier(run), abs=1e-3)
