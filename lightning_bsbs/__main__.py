@@ -1,7 +1,10 @@
 """`bsbs`. It imports nothing heavy until it knows the command."""
 
+import gc
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_bsbs.errors import UsageError, suggest
@@ -29,6 +32,19 @@ def main(args: list[str] | None = None) -> int:
         return 130
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """A quarter of the time that torch and Lightning take to import goes to searching their modules for garbage."""
+    first = "lightning" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
+
+
 def _run(args: list[str]) -> int:
     if not args or args[0] in ("-h", "--help"):
         print((HELP / "bsbs.txt").read_text(), end="")
@@ -40,12 +56,14 @@ def _run(args: list[str]) -> int:
         print((HELP / f"{command}.txt").read_text(), end="")
         return 0
     if command == "predict":
-        from lightning_bsbs.cli import predict
+        with _importing():
+            from lightning_bsbs.cli import predict
 
         if predict.suffices(args):
             return predict.main(args)
-    from lightning_bsbs.cli import check, compare, run
-    from lightning_bsbs.training.quiet import hide_advice
+    with _importing():
+        from lightning_bsbs.cli import check, compare, run
+        from lightning_bsbs.training.quiet import hide_advice
 
     hide_advice()
     if command == "check":

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.encoders import messages
 from tests.inputs.test_images import draw
 from tests.kit import ROOT, bsbs, table
 
@@ -24,6 +25,7 @@ def make_files():
         frame.assign(household=np.arange(200) // 3, joined=pd.date_range("2024-01-01", periods=200)).to_csv(
             name, index=False
         )
+    messages().to_csv("messages.csv", index=False)
     files = sorted(draw("photos").rglob("*.*"))
     draw("new_photos", seed=1)
     scans = pd.DataFrame(

@@ -158,7 +158,7 @@ class Sentences(Pretrained):
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(width) for width in self.widths]
+        return [Block(width, size=0.5) for width in self.widths]
 
     @property
     def note(self) -> str:

@@ -24,6 +24,8 @@ class Block(NamedTuple):
     width: int
     power: float = 0.0
     """Each column is multiplied by this power of its spread: -1 standardises, and above 0 weak ones learn slowly."""
+    size: float = 1.0
+    """Its spread at the start, beside that of other blocks."""
 
 
 @dataclass(frozen=True)
