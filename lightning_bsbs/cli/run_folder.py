@@ -20,6 +20,7 @@ from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.callback import cut_short
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 SAVE_STEPS = 5000
@@ -118,6 +119,10 @@ class Checkpoints(BestEpoch, Checkpoint):
             trainer.save_checkpoint(self.last, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        recipe, done = scorer(pl_module).recipe, trainer.current_epoch + 1
+        ends = cut_short(trainer) or done == trainer.max_epochs
+        if done % recipe.validate_every and not (ends or recipe.round_epochs):  # the recipe's epochs are very short
+            return
         trainer.save_checkpoint(self.last, weights_only=False)
         if self.losses[0] == inf:
             self.keep(scorer(pl_module), [0])

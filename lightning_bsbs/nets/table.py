@@ -94,17 +94,20 @@ class TableNet(Network):
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
         if rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
             most = max(1, most // 4)
-        if task.blocks:  # nearly linear members hardly differ, and each epoch's checkpoint may hold an encoder
-            most, epochs = max(1, most // 4), min(epochs, 30)
+        batch_size, every = min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))), 1
+        if task.blocks:  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
+            most, every = max(1, most // 4), min(5, math.ceil(64 * batch_size / rows))
+            epochs = every * math.ceil(min(epochs, 30) / every)
         return Recipe(
             members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
-            batch_size=min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))),
+            batch_size=batch_size,
             lr=0.03,
             betas=(0.9, 0.95),
             weight_decay=0.02,
             averaging=0.99,
             epochs=epochs,
-            patience=max(3, epochs // 5),
+            patience=max(3, epochs // every // 5),
+            validate_every=every,
             rule="Shuffle",
         )
 

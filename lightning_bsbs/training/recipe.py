@@ -30,7 +30,7 @@ def paced(recipe: Recipe, ensemble: Ensemble | None, stretch: int, epochs: int |
     Boosting runs all its rounds, and they all fit into a run whose `epochs` the user set.
     """
     if not isinstance(ensemble, Boosting):
-        return replace(recipe, epochs=recipe.epochs * stretch, validate_every=stretch)
+        return replace(recipe, epochs=recipe.epochs * stretch, validate_every=recipe.validate_every * stretch)
     length = ensemble.epochs or ceil(recipe.epochs / 5) * stretch
     length = length if epochs is None else max(1, min(length, epochs // recipe.rounds))
     return replace(recipe, epochs=recipe.rounds * length, validate_every=length, round_epochs=length, patience=None)

@@ -79,18 +79,22 @@ class Stop(Callback):
         self.tuning = tuning
 
     def on_train_epoch_start(self, trainer, module):
-        if trainer.current_epoch == 1 and isinstance(module.predictor.network, Tuned) == self.tuning:
+        if (
+            trainer.current_epoch == (1 if self.tuning else 5)
+            and isinstance(module.predictor.network, Tuned) == self.tuning
+        ):
             raise MemoryError
 
 
 @pytest.mark.parametrize("tuning", [False, True])
 def test_a_run_that_is_stopped_in_either_stage_ends_the_same(tmp_path, monkeypatch, tuning):
     pace(monkeypatch, 0.01)
-    whole = fit(tmp_path, *options(orders(150)))
+    args = options(orders(150), "--trainer.max_epochs", 6)
+    whole = fit(tmp_path, *args)
     stop = json.dumps([{"class_path": f"{__name__}.Stop", "init_args": {"tuning": tuning}}])
     with pytest.raises(MemoryError):
-        fit(tmp_path, *options(orders(150), "--trainer.callbacks", stop))
-    resumed = fit(tmp_path, *options(orders(150), "--ckpt_path", latest_run(tmp_path) / "checkpoints/last.ckpt"))
+        fit(tmp_path, *args, "--trainer.callbacks", stop)
+    resumed = fit(tmp_path, *args, "--ckpt_path", latest_run(tmp_path) / "checkpoints/last.ckpt")
     for name in ("best", "last"):
         assert same_weights(*(torch.load(run / f"checkpoints/{name}.ckpt")["state_dict"] for run in (whole, resumed)))
 
