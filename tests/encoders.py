@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
 WORDS = {
     "english": (
         ["refund", "broken"],

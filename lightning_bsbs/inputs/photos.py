@@ -23,7 +23,7 @@ from lightning_bsbs.inputs.transforms import by_name, transforms_for
 from lightning_bsbs.inputs.vectors import Pretrained
 from lightning_bsbs.nets import Block
 from lightning_bsbs.nets.images import NORMALISATION
-from lightning_bsbs.pretrained import Adapt, fetch
+from lightning_bsbs.pretrained import Detour, fetch
 
 DEFAULT = "facebook/dinov2-small"
 SIDES = {"fast": 112, "normal": 196, "best": 252}
@@ -63,6 +63,10 @@ class Photos(Pretrained):
         return [Block(width, power=-1) for width in self.widths]
 
     @property
+    def tuned_width(self) -> int:
+        return sum(self.widths[: len(self.widths) // 2])
+
+    @property
     def note(self) -> str:
         return f"{self.backbone.name} at {self.side} pixels"
 
@@ -98,8 +102,8 @@ class Photos(Pretrained):
     def tokens(self, item: Tensor) -> int:
         return item[0, 0].numel() // (self.patch or 16) ** 2
 
-    def pool(self, items: Tensor, adapt: Adapt | None) -> list[Tensor]:
-        outputs = self.backbone.run(self.tower, adapt, pixel_values=items.flatten(0, 1), output_hidden_states=True)
+    def pool(self, items: Tensor, detour: Detour) -> list[Tensor]:
+        outputs = self.backbone.run(self.tower, detour, pixel_values=items.flatten(0, 1), output_hidden_states=True)
         parts = []
         for states in (outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]):
             has_class_token = states.ndim == 3

@@ -18,7 +18,7 @@ from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.projection import Projection, commonest
 from lightning_bsbs.inputs.vectors import Pretrained, Vector
 from lightning_bsbs.nets import Block
-from lightning_bsbs.pretrained import Adapt, Backbone, fetch
+from lightning_bsbs.pretrained import Backbone, Detour, fetch
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.tables import texts_of
 
@@ -186,10 +186,10 @@ class Sentences(Pretrained):
     def tokens(self, item: Tensor) -> int:
         return item.numel()
 
-    def pool(self, items: Tensor, adapt: Adapt | None) -> list[Tensor]:
+    def pool(self, items: Tensor, detour: Detour) -> list[Tensor]:
         ids = items.flatten(0, 1).long()
         present, filler = ids >= 0, self.backbone.config.get("pad_token_id") or 0
-        outputs = self.backbone.run(self.tower, adapt, input_ids=ids.where(present, filler), attention_mask=present)
+        outputs = self.backbone.run(self.tower, detour, input_ids=ids.where(present, filler), attention_mask=present)
         sums = (outputs.last_hidden_state.float() * present[..., None]).unflatten(0, items.shape[:2]).sum((1, 2))
         return [torch.nn.functional.normalize(sums) * sums.shape[1] ** 0.5]
 

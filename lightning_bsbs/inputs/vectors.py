@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.nets import Block
-from lightning_bsbs.pretrained import Adapt, Backbone
+from lightning_bsbs.pretrained import Backbone, Detour
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.support.console import say
 from lightning_bsbs.support.row_cache import row_cache
@@ -96,29 +95,34 @@ class Pretrained(Vector):
         """About how many positions the encoder computes for it."""
 
     @abstractmethod
-    def pool(self, items: Tensor, adapt: Adapt | None) -> list[Tensor]:
+    def pool(self, items: Tensor, detour: Detour) -> list[Tensor]:
         """`[items, width]` for each block, from items of one shape."""
 
     @abstractmethod
     def blank(self) -> Tensor:
         """Any item."""
 
+    @property
+    def tuned_width(self) -> int:
+        """Its first columns, which come from the last layer."""
+        return self.width
+
     def measured(self, column: pd.Series, options: DataOptions) -> Self:
         """With its sizes. Only running the encoder tells its widths, which a fit from the cache can do without."""
 
         def measure() -> dict[str, np.ndarray]:
             with torch.no_grad():
-                parts = self.pool(self.blank()[None].to(options.device), None)
+                parts = self.pool(self.blank()[None].to(options.device), Detour())
             return {"widths": np.array([part.shape[1] for part in parts])}
 
         found = remember(f"{self.kind}-1-{self.backbone.digest}", measure) if options.cache else measure()
         some = self.items(self.cells(column.iloc[:: 1 + len(column) // self.chunk]), options)
         return replace(self, widths=found["widths"].tolist(), usual_tokens=fmean(map(self.tokens, some)))
 
-    def embed(self, items: Sequence[Tensor], adapt: Callable[..., Tensor | None] | None = None) -> Tensor:
-        """`[items, width]` for any items. `adapt` is an `Adapt` that first gets the places of the items at hand."""
+    def embed(self, items: Sequence[Tensor], detour: Callable[[list[int]], Detour] = lambda _: Detour()) -> Tensor:
+        """`[items, width]` for any items. They go in groups, each on the `detour` for its places."""
         batches = list(self._batches(items))
-        pooled = [self.pool(torch.stack([items[at] for at in own]), adapt and partial(adapt, own)) for own in batches]
+        pooled = [self.pool(torch.stack([items[at] for at in own]), detour(own)) for own in batches]
         return torch.cat([torch.cat(parts, 1) for parts in pooled])[np.argsort(np.concatenate(batches))]
 
     def encode(self, column: pd.Series, options: DataOptions) -> np.ndarray:

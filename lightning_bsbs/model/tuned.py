@@ -2,22 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.inputs.raw import RawEncoder
-from lightning_bsbs.inputs.vectors import Pretrained
 from lightning_bsbs.nets import Network, Recipe, TableNet, Task
 from lightning_bsbs.nets.wrappers import wrapped
+from lightning_bsbs.pretrained.adapters import Adapters
 
-RANK = 8
-PASSES = 3
+PASSES, CPU_LAYERS = 3, 2
 
-CPU_TOKENS, GPU_TOKENS = 8_000_000, 400_000_000
-"""What all members together may read while they train. Two cores take about half an hour for theirs."""
+CPU_TOKENS, GPU_TOKENS = 6_000_000, 400_000_000
+"""What all members together may read while they train. Two cores take 10 to 20 minutes for theirs."""
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Tuned(Network):
     Args:
         frozen: The architecture of the frozen model.
         tokens: Those of an average row.
-        on_gpu: Whether all the layers learn. On a CPU, the last half does.
+        on_gpu: Whether all the layers learn. On a CPU, the last `CPU_LAYERS` do.
     """
 
     frozen: dict[str, Any]
@@ -56,31 +54,11 @@ class Tuned(Network):
         table = TableNet(**stored["network"]["init_args"])
         frozen = table.members(Task.from_stored(stored["task"]), range(stored["members"]))
         frozen = wrapped(frozen, *(stored[name] for name in ("members", "rounds", "averaging")))
-        encoders = {vector.tower: vector for vector in task.encoder.pretrained}
-        adapters = {tower: Adapters(vector, seeds, self.on_gpu) for tower, vector in encoders.items()}
+        adapters = {}
+        for tower, layers in {one.tower: one.backbone.layers(one.tower) for one in task.encoder.pretrained}.items():
+            if layers:
+                adapters[tower] = Adapters(layers, 0 if self.on_gpu else max(0, len(layers) - CPU_LAYERS), seeds)
         return TunedMembers(frozen, adapters, task.encoder, (stored["members"], 1, task.classes), len(seeds))
-
-
-class Adapters(nn.Module):
-    """Each member's change to the last linear layers of an encoder. It starts at nothing."""
-
-    def __init__(self, vector: Pretrained, seeds: Sequence[int], whole: bool) -> None:
-        super().__init__()
-        linears = vector.backbone.linears(vector.tower)
-        self.first = 0 if whole else len(linears) // 2
-        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        self.down, self.up = nn.ParameterList(), nn.ParameterList()
-        for linear in linears[self.first :]:
-            starts = [torch.randn(linear.in_features, RANK, generator=generator) for generator in generators]
-            self.down.append(torch.stack(starts) / linear.in_features**0.5)
-            self.up.append(torch.zeros(len(seeds), RANK, linear.out_features))
-
-    def forward(self, members: Tensor, rows: list[int], number: int, x: Tensor) -> Tensor | None:
-        """An `Adapt` for these `rows` of a batch, in which each row has one of the `members`."""
-        if number < self.first:
-            return None
-        down, up = (own[number - self.first].index_select(0, members[rows]).to(x.dtype) for own in (self.down, self.up))
-        return (x.reshape(len(rows), -1, x.shape[-1]) @ down @ up).view(*x.shape[:-1], -1)
 
 
 class TunedMembers(nn.Module):
@@ -108,7 +86,9 @@ class TunedMembers(nn.Module):
         table = table.repeat(repeats, 1)
         members = torch.arange(self.folds, device=x.device).repeat_interleave(len(table) // self.folds)
         for vector, place, items in columns:
-            table[:, place] = vector.embed(items * repeats, partial(self.adapters[vector.tower], members))
+            if vector.tower in self.adapters:
+                tuned = self.adapters[vector.tower](vector.embed, items * repeats, members)[:, : vector.tuned_width]
+                table[:, place.start : place.start + vector.tuned_width] = tuned
         team = len(self.offset) // self.folds
         log_probs = (self.frozen(table, team).unflatten(0, (len(self.offset), -1)) + self.offset).log_softmax(-1)
         return log_probs.view(team, len(table), -1).logsumexp(0) * self.scale + self.bias

@@ -1,6 +1,7 @@
 """A frozen encoder as tensors and plain values, and running it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -10,13 +11,23 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.support.torch_internals import cpu_has_bfloat16
 
-Adapt = Callable[[int, Tensor], Tensor | None]
-"""What to add to the output of the linear layer with this number, given its input."""
-_ADAPT: ContextVar[Adapt | None] = ContextVar("adapt", default=None)
+
+class Detour:
+    """A way through an encoder's stack of layers. This one changes nothing."""
+
+    def layer(self, number: int, compute: Callable[[], Any]) -> Any:
+        return compute()
+
+    def linear(self, name: str, x: Tensor, output: Tensor) -> Tensor:
+        return output
+
+
+_DETOUR: ContextVar[Detour] = ContextVar("detour")
 _LOADED: "WeakValueDictionary[str, Backbone]" = WeakValueDictionary()
 _BUILDING = Lock()
 
@@ -33,30 +44,34 @@ class Backbone:
     pixels: dict[str, Any] | None
     """For one that reads images, how it wants them."""
 
-    def run(self, tower: str, adapt: Adapt | None = None, **inputs: Any) -> Any:
+    def run(self, tower: str, detour: Detour, **inputs: Any) -> Any:
         """The outputs of the model's `tower`, "text" or "vision", on the device of the inputs."""
         device = next(iter(inputs.values())).device
         module, dtype = self.module(tower, device), _dtype(device)
         inputs = {k: v.to(dtype) if isinstance(v, Tensor) and v.is_floating_point() else v for k, v in inputs.items()}
-        token = _ADAPT.set(adapt)
+        token = _DETOUR.set(detour)
+        # The backward pass of a CPU's fused attention is several times as slow as the plain one's.
+        attention = sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" and torch.is_grad_enabled() else nullcontext()
         try:
-            with torch.autocast(device.type, enabled=False):
+            with torch.autocast(device.type, enabled=False), attention:
                 return module(**inputs)
         except (TypeError, ValueError) as error:
             raise UsageError(f"The encoder {self.name} cannot read this {tower} input: {error}") from error
         finally:
-            _ADAPT.reset(token)
+            _DETOUR.reset(token)
 
-    def linears(self, tower: str) -> list[nn.Linear]:
-        """The layers that `Adapt` can change, by their number."""
-        return _linears(self.module(tower, torch.device("cpu")))
+    def layers(self, tower: str) -> list[nn.Module]:
+        """Its stack of like layers, as a transformer has. Without one it cannot be fine-tuned."""
+        return _stack_in(self.module(tower, torch.device("cpu")))
 
     def module(self, tower: str, device: torch.device) -> nn.Module:
         with _BUILDING, torch.inference_mode(False):
             if (tower, device) not in self._modules:
                 module = self._modules[tower, device] = self._build(tower, _dtype(device)).to(device)
-                for number, linear in enumerate(_linears(module)):
-                    linear.register_forward_hook(partial(_adapted, number))
+                for number, layer in enumerate(layers := _stack_in(module)):
+                    layer.forward = partial(_through_layer, number, layer.forward)
+                for name, linear in linears_in(layers).items():
+                    linear.register_forward_hook(partial(_through_linear, name))
         return self._modules[tower, device]
 
     def state_dict(self) -> dict[str, Any]:
@@ -117,11 +132,27 @@ def _dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if quick else torch.float32
 
 
-def _linears(module: nn.Module) -> list[nn.Linear]:
-    layers = module.named_modules()
-    return [one for name, one in layers if isinstance(one, nn.Linear) and "pooler" not in name and "head" not in name]
+def _stack_in(module: nn.Module) -> list[nn.Module]:
+    lists = [list(own) for own in module.modules() if isinstance(own, nn.ModuleList | nn.Sequential)]
+    layers = max(
+        lists, key=lambda own: sum(weight.numel() for layer in own for weight in layer.parameters()), default=[]
+    )
+    alike = len({tuple(weight.shape for weight in layer.parameters()) for layer in layers}) == 1
+    return layers if alike and linears_in(layers) else []
 
 
-def _adapted(number: int, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    change = adapt(number, inputs[0]) if (adapt := _ADAPT.get()) else None
-    return output if change is None else output + change
+def linears_in(layers: Sequence[nn.Module], first: int = 0) -> dict[str, nn.Linear]:
+    """By the layer's number, and their own within it."""
+    return {
+        f"{number}_{place}": linear
+        for number, layer in list(enumerate(layers))[first:]
+        for place, linear in enumerate(own for own in layer.modules() if isinstance(own, nn.Linear))
+    }
+
+
+def _through_layer(number: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return _DETOUR.get().layer(number, partial(forward, *args, **kwargs))
+
+
+def _through_linear(name: str, linear: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return _DETOUR.get().linear(name, inputs[0], output)

@@ -20,7 +20,7 @@ from lightning_bsbs.training.lightning_internals import log_from
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.scoring import scorer
 
-TIMED_STEPS = 3
+TIMED_STEPS = 5
 
 
 def tuner_for(model: ImbalancedClassifier, frozen: Predictor, on_gpu: bool) -> ImbalancedClassifier:
@@ -63,7 +63,7 @@ class FineTuning(Callback):
         elif self._steps == 1 + TIMED_STEPS:
             steps = trainer.num_training_batches + sum(trainer.num_val_batches) / 2
             seconds = (time.monotonic() - self._start) / TIMED_STEPS * steps * (trainer.max_epochs or 1)
-            self.data.say(f"Fine-tuning the encoder takes {about(seconds)}.")
+            self.data.say(f"Fine-tuning the encoder takes {about(seconds)} at most.")
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         predictor = scorer(pl_module).predictor

@@ -140,7 +140,7 @@ class ImbalancedClassifier(Scorer):
         schema = self.predictor.schema
         if self.effort != "best" or isinstance(self.predictor.network, Tuned) or not (schema and schema.tuned_on):
             return False
-        return any(vector.backbone.linears(vector.tower) for vector in schema.encoder.pretrained)
+        return any(vector.backbone.layers(vector.tower) for vector in schema.encoder.pretrained)
 
     def configure_callbacks(self) -> list[Callback]:
         if (data := self._data) is None or self.trainer.state.fn != "fit":

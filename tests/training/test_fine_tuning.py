@@ -11,7 +11,6 @@ from lightning.pytorch import Callback
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, load
 from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.nets import TableNet
-from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.fine_tuning import tuner_for
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, finish, fit, latest_run, same_weights, start
@@ -65,8 +64,7 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
 
 
 def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
-    start_from = BestEpoch.start_from
-    monkeypatch.setattr(BestEpoch, "start_from", lambda self, loss: start_from(self, loss / 100))
+    monkeypatch.setattr("lightning_bsbs.training.fine_tuning.score", lambda outcome: {"brier": 0.0})
     run = fit(tmp_path, "--data.path", pictures("photos"), *BEST, "--data.test_size", 0.2, "--trainer.max_epochs", 3)
     output = capsys.readouterr().out
     assert "the frozen model stays" in output and output.count("out-of-fold rows") == 1

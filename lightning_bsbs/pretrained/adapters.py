@@ -1,0 +1,89 @@
+"""Fine-tuning the last layers of a frozen encoder, for several members at once."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_bsbs.pretrained.backbone import Detour, linears_in
+
+RANK = 8
+KEPT_BYTES = 2**32
+"""Of the training rows' activations below the first layer that learns."""
+Embed = Callable[[Sequence[Tensor], Callable[[list[int]], Detour]], Tensor]
+"""Encodes items in groups, each on the detour for its places among them."""
+
+
+class Adapters(nn.Module):
+    """Each member's low-rank change to the linear layers within `layers[first:]`. It starts at nothing."""
+
+    def __init__(self, layers: Sequence[nn.Module], first: int, seeds: Sequence[int]) -> None:
+        super().__init__()
+        self.first, self.down, self.up = first, nn.ParameterDict(), nn.ParameterDict()
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        for name, linear in linears_in(layers, first).items():
+            starts = [torch.randn(RANK, linear.in_features, generator=generator) for generator in generators]
+            self.down[name] = torch.stack(starts) / linear.in_features**0.5
+            self.up[name] = torch.zeros(len(seeds), RANK, linear.out_features)
+        self.kept: dict[bytes, Any] = {}
+        self.room = KEPT_BYTES
+
+    def forward(self, embed: Embed, items: Sequence[Tensor], members: Tensor) -> Tensor:
+        """Each item's vector, under the adapters of its member."""
+        below = self._below(embed, items) if self.first else []
+        return embed(items, lambda at: _Adapted(self, members[at], [below[one] for one in at if below]))
+
+    def _below(self, embed: Embed, items: Sequence[Tensor]) -> list[Any]:
+        """What the last frozen layer gives for each item. It is the same for every member and in every epoch."""
+        keys = [hashlib.sha256(item.cpu().numpy().tobytes()).digest() for item in items]
+        new = {key: item for key, item in zip(keys, items, strict=True) if key not in self.kept}
+        order = list(new)
+        found: dict[bytes, tuple[Tensor, bool]] = {}
+        if new:
+            with torch.no_grad():
+                embed(list(new.values()), lambda at: _Recorded(self.first - 1, [order[one] for one in at], found))
+        if self.training and self.room > 0:
+            self.kept |= found
+            self.room -= sum(states.nbytes for states, _ in found.values())
+        return [found.get(key) or self.kept[key] for key in keys]
+
+
+@dataclass
+class _Recorded(Detour):
+    last: int
+    keys: list[bytes]
+    found: dict[bytes, tuple[Tensor, bool]]
+    """Each item's activations, and whether the model's layers return them in a tuple."""
+
+    def layer(self, number: int, compute: Callable[[], Any]) -> Any:
+        if number <= self.last:
+            self.output = compute()
+        if number == self.last:
+            in_tuple = isinstance(self.output, tuple)
+            parts = (self.output[0] if in_tuple else self.output).chunk(len(self.keys))
+            self.found |= {key: (part, in_tuple) for key, part in zip(self.keys, parts, strict=True)}
+        return self.output
+
+
+@dataclass
+class _Adapted(Detour):
+    adapters: Adapters
+    members: Tensor
+    below: list[tuple[Tensor, bool]]
+
+    def layer(self, number: int, compute: Callable[[], Any]) -> Any:
+        if number >= self.adapters.first:
+            return compute()
+        if number == 0:
+            states = torch.cat([states for states, _ in self.below])
+            self.output = (states,) if self.below[0][1] else states
+        return self.output
+
+    def linear(self, name: str, x: Tensor, output: Tensor) -> Tensor:
+        down, up = (own[name].flatten(0, 1).to(x.dtype) for own in (self.adapters.down, self.adapters.up))
+        # One product for all members, of which each row keeps its own part, is quicker than one for each row.
+        own = self.members[:, None, None] == torch.arange(len(down), device=x.device) // RANK
+        return output + ((x.reshape(len(own), -1, x.shape[-1]) @ down.T * own) @ up).view_as(output)
