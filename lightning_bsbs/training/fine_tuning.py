@@ -41,7 +41,10 @@ def tuner_for(model: ImbalancedClassifier, frozen: Predictor, on_gpu: bool) -> I
 
 @dataclass(eq=False)
 class FineTuning(Callback):
-    """Makes the frozen model the best so far, which an epoch has to beat, and says how that ended."""
+    """Makes the frozen model the best so far, which an epoch has to beat, and says how that ended.
+
+    Its hooks lie inside and outside those in which `best` starts afresh and restores, wherever Lightning sorts that.
+    """
 
     data: ImbalancedDataModule
     best: BestEpoch
@@ -49,7 +52,7 @@ class FineTuning(Callback):
     """None in a run that resumes."""
     steps_before: int = 0
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (frozen := self.frozen) and (val := self.data.prepared.val):
             loss = once(lambda: score(frozen.assess(replace(val, rows=table_of(val.rows))))[MONITOR])
             self.best.start_from(loss)
@@ -65,7 +68,7 @@ class FineTuning(Callback):
             seconds = (time.monotonic() - self._start) / TIMED_STEPS * steps * (trainer.max_epochs or 1)
             self.data.say(f"Fine-tuning the encoder takes {about(seconds)} at most.")
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         predictor = scorer(pl_module).predictor
         if isinstance(predictor.network, Tuned):
             self.data.say("Fine-tuning improved the validation rows' Brier score, so it is kept.")

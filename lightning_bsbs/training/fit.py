@@ -93,10 +93,10 @@ def fit(
             "Use WeightAveraging or EMAWeightAveraging, whose average is validated."
         )
 
-    def run(module: ImbalancedClassifier, resume: Any, *last: Callback) -> Trainer:
+    def run(module: ImbalancedClassifier, resume: Any, *first: Callback) -> Trainer:
         open_ended = max_epochs is None and not options.get("fast_dev_run")
         best.stops |= open_ended
-        own = [*callbacks, selection, FollowRecipe(data, selection, best, open_ended), best, *last]
+        own = [*first, *callbacks, selection, FollowRecipe(data, selection, best, open_ended), best]
         trainer = make_trainer(own, max_epochs=-1 if open_ended else max_epochs, **options)
         try:
             trainer.fit(module, datamodule=data, ckpt_path=resume)
