@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import log
+from math import isqrt, log, prod
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -38,7 +38,7 @@ class Photos(Pretrained):
     """The class token and the mean over the image, from the last layer and from the middle one.
 
     The last layer says what is shown. The middle one keeps more of texture and material, which tell apart much of what
-    the encoder was not trained on.
+    the encoder was not trained on. Two more vectors say how it changes from top to bottom and from left to right.
     """
 
     side: int
@@ -60,11 +60,12 @@ class Photos(Pretrained):
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(width, power=-1) for width in self.widths]
+        *means, down, across = self.widths
+        return [*(Block(width, power=-1) for width in means), Block(down, -1, size=0.5), Block(across, -1, size=0.5)]
 
     @property
     def tuned_width(self) -> int:
-        return sum(self.widths[: len(self.widths) // 2])
+        return sum(self.widths[:2])
 
     @property
     def note(self) -> str:
@@ -104,13 +105,19 @@ class Photos(Pretrained):
 
     def pool(self, items: Tensor, detour: Detour) -> list[Tensor]:
         outputs = self.backbone.run(self.tower, detour, pixel_values=items.flatten(0, 1), output_hidden_states=True)
-        parts = []
-        for states in (outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]):
-            has_class_token = states.ndim == 3
-            states = states.float() if has_class_token else states.float().flatten(2).mT
-            states = F.layer_norm(states, states.shape[2:])
-            parts += [states[:, 0], states[:, 1:].mean(1)] if has_class_token else [states.mean(1)]
-        return parts
+        last, middle = outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]
+        (last_token, last), (token, middle) = (self._laid_out(states, items) for states in (last, middle))
+        down, across = (torch.linspace(-1, 1, size, device=items.device) for size in middle.shape[1:3])
+        places = down @ middle.mean(2) / len(down), across @ middle.mean(1) / len(across)
+        return [*last_token, last.mean((1, 2)), *token, middle.mean((1, 2)), *places]
+
+    def _laid_out(self, states: Tensor, items: Tensor) -> tuple[list[Tensor], Tensor]:
+        """A layer's class token, if it has one, and its `[items, height, width, features]`."""
+        if states.ndim == 4:
+            return [], F.layer_norm(states.float().movedim(1, 3), states.shape[1:2])
+        states = F.layer_norm(states.float(), states.shape[2:])
+        grid = [size // self.patch for size in items.shape[-2:]] if self.patch else [isqrt(states.shape[1])] * 2
+        return [states[:, 0]], states[:, -prod(grid) :].unflatten(1, grid)
 
     def _canvas(self, aspect: float) -> tuple[int, int]:
         if self.patch is None:

@@ -14,8 +14,8 @@ from lightning_bsbs.pretrained.adapters import Adapters
 
 PASSES, CPU_LAYERS = 3, 2
 
-CPU_TOKENS, GPU_TOKENS = 6_000_000, 400_000_000
-"""What all members together may read while they train. Two cores take 10 to 20 minutes for theirs."""
+CPU_TOKENS, GPU_TOKENS = 4_000_000, 400_000_000
+"""What all members together may read while they train. Two cores take ten minutes for theirs."""
 
 
 @dataclass

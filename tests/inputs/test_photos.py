@@ -47,6 +47,16 @@ def test_a_photo_keeps_its_aspect_ratio_and_all_its_edges(size):
     assert height == item.shape[2] or width == item.shape[3]
 
 
+def test_where_a_thing_is_shows_in_its_vector():
+    for place in (0, 1):
+        pixels = np.zeros((112, 112, 3), np.uint8)
+        pixels[32:80, 64 * place : 64 * place + 48] = 255
+        Image.fromarray(pixels).save(f"{place}.png")
+    files = pd.Series(["0.png", "1.png"])
+    left, right = Photos.fit(files, DataOptions(), Needs()).encode(files, DataOptions())[:, -32:].astype(float)
+    assert np.corrcoef(left, right)[0, 1] < -0.8
+
+
 def test_the_cache_goes_by_content(monkeypatch):
     def encoded(folder):
         return ImbalancedDataModule(folder, seed=0).prepare(TableNet()).train.rows.x
