@@ -71,7 +71,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
-        X = self._checked(X, reset=True)
+        X = self._checked(_as_column(X), reset=True)
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
@@ -122,6 +122,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def _predict(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
+        X = _as_column(X)
         if self.model_.schema is None or self.model_.schema.encoder.reads != "table":
             return self.model_.predict(self._checked(X, reset=False))
         if not is_frame(X):
@@ -147,3 +148,8 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             self, X, reset=reset, skip_check_array=named, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
         return X.reset_index(drop=True) if named else X
+
+
+def _as_column(X: Any) -> Any:
+    """A Series of texts, as scikit-learn's vectorisers take, is a table of one column."""
+    return X.to_frame(X.name or "text") if isinstance(X, pd.Series) and X.dtype.kind == "O" else X

@@ -115,10 +115,12 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpus: 
     paths |= {"dataset": None, "seed": stack.seed, "verbose": False}
     data = ImbalancedDataModule(**first.data | paths)
     selection = BSBSCallback.together([BSBSCallback(**remedy.bsbs) for remedy in stack.remedies])
+    model = ImbalancedClassifier(**first.model)
+    model.fine_tunes = False  # a cell would take many times as long
     contest, start = Contest(data, len(stack.remedies)), time.perf_counter()
     with quietly() as options:
         options |= {"accelerator": "cuda", "devices": [own_gpu(gpus)]} if gpus else {"accelerator": "cpu", "devices": 1}
-        fit(ImbalancedClassifier(**first.model), data, selection, contest, max_epochs=max_epochs, **options)
+        fit(model, data, selection, contest, max_epochs=max_epochs, **options)
     shared = {
         "error": "",
         "seconds": (time.perf_counter() - contest.started) / len(stack.remedies),

@@ -97,7 +97,11 @@ def compare(
     splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
     lazy, is_table, encoded = _look_at(sources, options, model, gpus)
     quick = _quick(model) if is_table and model.get("net") is None else {}
-    given_model, model = model, {name: value for name, value in model.items() if not quick or name != "effort"} | quick
+    keeps_effort = encoded or not quick  # it also chooses how texts and images are encoded
+    given_model, model = (
+        model,
+        {name: value for name, value in model.items() if keeps_effort or name != "effort"} | quick,
+    )
     asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
     remedies = with_equals(asked)
     members: Any = model.get("members") or 1

@@ -52,8 +52,14 @@ def read_all(options: DataOptions) -> tuple[Samples, dict[str, Any]]:
     inspect([file for one in (samples, *held_out) if one.kind == "images" for file in one.inputs])
     if samples.notes and samples.labels is not None and samples.labels.nunique() < 2:
         raise UsageError(f"Training needs images of at least two classes. {' '.join(samples.notes)}")
-    if samples.beside is not None and samples.groups is None and _shares_images(samples, options):
-        samples = replace(samples, groups=originals_of(samples).astype(np.int64))
+    if (
+        samples.beside is not None
+        and samples.groups is None
+        and samples.times is None
+        and _shares_images(samples, options)
+    ):
+        notes = *samples.notes, "Some rows share an image. They stay on one side of every split."
+        samples = replace(samples, groups=originals_of(samples).astype(np.int64), notes=notes)
     return samples, sources
 
 

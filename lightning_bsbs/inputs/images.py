@@ -92,12 +92,15 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        """One image in rows that differ otherwise is no copy. Those rows are a group."""
-        originals = originals_of(samples)
+        """Within a group, one image in rows that differ otherwise is no copy."""
+        rows = pd.DataFrame({"original": originals_of(samples), "y": y})
         if samples.beside is None or samples.groups is None:
-            return pd.DataFrame({"original": originals, "y": y}).duplicated().to_numpy()
-        frame = samples.beside.assign(**{FILE: originals / 2 + 0.25})  # whole numbers would look like an ID
-        return TableEncoder.copies(replace(samples, inputs=frame), y, options)
+            return rows.duplicated().to_numpy()
+        frame = samples.beside.assign(**{FILE: rows.original.to_numpy() / 2 + 0.25})  # integers would look like an ID
+        first_group = rows.assign(group=samples.groups).groupby(["original", "y"]).group.transform("first")
+        return (
+            TableEncoder.copies(replace(samples, inputs=frame), y, options) | (first_group != samples.groups).to_numpy()
+        )
 
     @classmethod
     def are_pictures(cls, samples: Samples, options: DataOptions, needs: Needs) -> bool:
@@ -168,12 +171,21 @@ class PhotoEncoder(TableEncoder):
         return likeness.signatures(rows.files) if isinstance(rows, PhotoRows) else np.zeros(0)
 
     def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return likeness.among(new, trained)
+        distinct, counts = np.unique(trained, axis=0, return_counts=True)
+        return likeness.among(new, distinct[~_is_placeholder(counts)] if self.table.columns else distinct)
 
 
 def originals_of(samples: Samples) -> np.ndarray:
+    """For each row, the first with the same image. In a table, a row with a placeholder has none before it."""
     inspect(samples.inputs)
-    return likeness.originals(likeness.signatures(samples.inputs))
+    originals = likeness.originals(likeness.signatures(samples.inputs))
+    placeholder = (samples.beside is not None) & _is_placeholder(np.bincount(originals))[originals]
+    return np.where(placeholder, np.arange(len(originals)), originals)
+
+
+def _is_placeholder(counts: np.ndarray) -> np.ndarray:
+    """From the rows that each image has: whether it stands for "no photo"."""
+    return counts >= max(10, counts.sum() / 10)
 
 
 def _beside(samples: Samples) -> pd.DataFrame:

@@ -55,7 +55,12 @@ class Photos(Pretrained):
         patch = backbone.config["patch_size"] if backbone.config.get("model_type", "").startswith("dinov") else None
         effort = "fast" if len(files) > MOST_ON_A_CPU and options.device.type == "cpu" else needs.effort
         side = options.image_size or (SIDES[effort] if patch else _own_side(backbone.pixels or {}))
-        require(32 <= side <= MOST_SIDE, "--data.image_size", side, f"from 32 to {MOST_SIDE} for a pretrained encoder")
+        require(
+            32 <= side <= MOST_SIDE,
+            "--data.image_size",
+            side,
+            f"from 32 to {MOST_SIDE}, unless --model.encoder is none",
+        )
         return cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform)).measured(files, options)
 
     @property

@@ -111,6 +111,7 @@ class ImbalancedClassifier(Scorer):
             self._adopt(Predictor(self.network.net, self.network, Task([], 0), self.untuned))
         self._criterion: Criterion | None = None
         self._counts: np.ndarray | None = None
+        self.fine_tunes = effort == "best"
         self._fresh = True
         self._resumed: Predictor | None = None
 
@@ -138,7 +139,7 @@ class ImbalancedClassifier(Scorer):
     def will_fine_tune(self) -> bool:
         """Whether the trained model is a frozen one at effort best, with validation rows to judge its fine-tuning."""
         schema = self.predictor.schema
-        if self.effort != "best" or isinstance(self.predictor.network, Tuned) or not (schema and schema.tuned_on):
+        if not self.fine_tunes or isinstance(self.predictor.network, Tuned) or not (schema and schema.tuned_on):
             return False
         return any(vector.backbone.layers(vector.tower) for vector in schema.encoder.pretrained)
 
@@ -180,7 +181,10 @@ class ImbalancedClassifier(Scorer):
         adam = make_adam(trained, mixed=mixed, clips=clips, lr=lr, betas=self.recipe.betas, weight_decay=decay)
         if self.recipe.epoch_rows:
             steps = ceil(len(self._data.sampler) / self.trainer.accumulate_grad_batches)  # type: ignore[union-attr]
-            return with_scheduler(adam, partial(annealing, steps * self.recipe.epochs))
+            return with_scheduler(
+                adam,
+                partial(annealing, steps * min(self.recipe.epochs, run_length(self.trainer) or self.recipe.epochs)),
+            )
         return with_scheduler(adam, self.make_scheduler)
 
     # Training
@@ -318,6 +322,9 @@ class ImbalancedClassifier(Scorer):
             pictures = isinstance(resumed.network, SmallCNN) if resumed else data.has_pictures(self.encoders)
             network = SmallCNN() if pictures else TableNet()
         if self.effort == "normal":
+            return network
+        if self.network is None and isinstance(network, SmallCNN):
+            data.say("These images get a network from scratch, which is the same at every --model.effort.")
             return network
         if not isinstance(network, TableNet):
             raise NoEffect("--model.effort", f"on {type(network).__name__}")

@@ -32,7 +32,7 @@ def test_a_folder_of_photos_needs_no_option_and_its_checkpoint_no_hub(tmp_path, 
 def test_tiny_grey_images_get_a_network_from_scratch(tmp_path, downloads, mode):
     for file in pictures("digits").rglob("*.png"):
         Image.open(file).resize((28, 28)).convert("L").convert(mode).save(file)
-    run = fit(tmp_path, "--data.path", "digits", "--trainer.max_epochs", 1)
+    run = fit(tmp_path, "--data.path", "digits", "--model.effort", "best", "--trainer.max_epochs", 1)
     assert isinstance(load(run / "checkpoints/best.ckpt").network, SmallCNN) and not downloads
 
 
@@ -92,6 +92,21 @@ def test_rows_that_share_an_image_all_count_and_stay_together():
     )
     split = ImbalancedDataModule(frame, "label", image="photo").prepare(TableNet(), 5).schema.split.reshape(3, -1)
     assert (split >= 0).all() and (split == split[0]).all()
+
+
+def test_an_image_in_several_groups_is_trained_in_one():
+    files = sorted(pictures("photos").rglob("*.png")) * 3
+    frame = pd.DataFrame({"photo": files, "amount": np.arange(156) ** 0.5, "label": [one.parent.name for one in files]})
+    data = ImbalancedDataModule(frame.assign(seller=np.arange(156) % 104 % 78), "label", image="photo", group="seller")
+    split = pd.Series(data.prepare(TableNet(), 5).schema.split)
+    assert split[split >= 0].groupby(frame.photo).nunique().eq(1).all() and (split >= 0).sum() == 104
+
+
+def test_a_placeholder_ties_no_rows_together():
+    frame, new = listing("photos", 0), listing("new", 1)[:40]
+    frame.loc[:149, "photo"] = new.loc[:19, "photo"] = frame.photo[0]
+    prepared = ImbalancedDataModule(frame, "label", image="photo", test_path=new).prepare(TableNet(), 5)
+    assert np.bincount(prepared.schema.split).tolist() == [40] * 5 and len(prepared.test.order) == 40
 
 
 def test_a_resaved_training_photo_stays_out_of_the_test_scores(tmp_path, capsys):

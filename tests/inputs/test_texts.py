@@ -172,6 +172,19 @@ def test_a_second_fit_and_every_cell_of_a_comparison_encode_nothing(tmp_path, mo
     )
 
 
+@pytest.mark.parametrize("effort", ["fast", "best"])
+def test_a_comparison_encodes_at_the_users_effort_and_does_not_fine_tune(monkeypatch, downloads, effort):
+    monkeypatch.delattr("lightning_bsbs.training.fit.tuner_for")
+    compare({"path": messages(), "target": "label"}, "out", {"effort": effort}, grid={}, folds=2, max_epochs=1, jobs=1)
+    assert bool(downloads) == (effort == "best")
+
+
+def test_the_estimator_takes_a_series_of_texts():
+    frame = messages()
+    model = BSBSClassifier(effort="fast", random_state=0).fit(frame.message, frame.label)
+    assert model.score(messages(seed=1).message, messages(seed=1).label) > 0.9
+
+
 def test_a_damaged_cache_only_costs_time(tmp_path, monkeypatch):
     monkeypatch.setenv("BSBS_CACHE", "cache")
     x = ImbalancedDataModule(messages(), "label").prepare(TableNet()).train.rows.x

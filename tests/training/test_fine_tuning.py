@@ -65,7 +65,18 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
 
 def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("lightning_bsbs.training.fine_tuning.score", lambda outcome: {"brier": 0.0})
-    run = fit(tmp_path, "--data.path", pictures("photos"), *BEST, "--data.test_size", 0.2, "--trainer.max_epochs", 3)
+    run = fit(
+        tmp_path,
+        "--data.path",
+        pictures("photos"),
+        *BEST,
+        "--bsbs.noise",
+        0.3,
+        "--data.test_size",
+        0.2,
+        "--trainer.max_epochs",
+        3,
+    )
     output = capsys.readouterr().out
     assert "the frozen model stays" in output and output.count("out-of-fold rows") == 1
     assert isinstance(load(run / "checkpoints/best.ckpt").network, TableNet)
