@@ -28,6 +28,7 @@ class BucketSampler(BSBSSampler):
     def __init__(self, source: BSBSSampler, batcher: Iterable[Iterable[int]]) -> None:
         self.source, self.batcher, self.given_seed = source, batcher, source.given_seed
         self.length, self.labels, self.classes = source.length, source.labels, source.classes
+        self.losses = source.losses
         rows = np.random.default_rng(0).permutation(self.length)
         self.group(rows[::2], 0)  # this stops a batcher that takes its rows from elsewhere
         self.trial = [rows[batch] for batch in self.group(rows, 0)]
@@ -44,9 +45,9 @@ class BucketSampler(BSBSSampler):
         """The batches that the batcher makes of `rows`, as positions in them. All processes get the first one's."""
         return once(lambda: self._group(rows.tolist(), seed))
 
-    def new_schedule(self, rules: Sequence[Rule], **run: Any) -> Schedule:
+    def new_schedule(self, rules: Sequence[Rule], epochs: int | None = None) -> Schedule:
         members = self.all_members()
-        return BucketSchedule(self.group, members, rules, length=self.length, step=1, labels=self.labels, **run)
+        return BucketSchedule(self.group, members, rules, length=self.length, step=1, labels=self.labels, epochs=epochs)
 
     def follow(self, schedule: Schedule, prefetch: int) -> None:
         super().follow(schedule, prefetch)

@@ -18,13 +18,12 @@ class History:
     """Each row's loss when it was last in a batch, before any weight; NaN until then."""
     labels: np.ndarray | None = None
     epoch: int = 0
+    """Starting losses count as an epoch gone by, here and in `epochs`."""
     part: int = 0
     epochs: int | None = None
     """The length of the run, or None where it is open-ended."""
     batch_size: int = 1
     """The rows in one step, over all processes."""
-    normalised_steps: bool = False
-    """Whether the optimiser divides each step by the gradient's recent size, as Adam does."""
     probe: Probe | None = None
     """Gives the present class probabilities and last hidden features of some rows."""
 
@@ -41,8 +40,6 @@ class Plan:
     weights: np.ndarray | None = None
     extra: np.ndarray | None = None
     """Marks the added copies of hard rows, which the paper keeps free of noise."""
-    gain: float = 1.0
-    """Multiplies the whole gradient of the plan's steps, and not the loss that the user sees."""
     figures: dict[str, float] = field(default_factory=dict)
     """What the rule wants TensorBoard to show."""
 

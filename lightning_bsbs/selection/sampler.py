@@ -36,10 +36,13 @@ class BSBSSampler(DistributedSampler):
         dataset: Any map-style dataset.
         labels: Each row's class, for the rules that use them. They are found unaided in a `TensorDataset` and in
             datasets with `targets`.
+        losses: Each row's loss under an earlier or cheaper model, so that selection starts at once. It should be the
+            loss that you train with, from a model that had not seen the row. NaN stands for an unknown one.
         seed: By default, that of `seed_everything`.
     """
 
     given_seed: int | None = None
+    losses: np.ndarray | None = None
     batch_size = least_rows = 1
     schedule: Schedule | None = None
     driven = False
@@ -50,10 +53,18 @@ class BSBSSampler(DistributedSampler):
     """Each feature's standard deviation, for noise. Giving one promises that no batch is a view of the data."""
     _offered: list[int] | None = None
 
-    def __init__(self, dataset: Any, *, labels: ArrayLike | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        labels: ArrayLike | None = None,
+        losses: ArrayLike | Tensor | None = None,
+        seed: int | None = None,
+    ) -> None:
         # The parent's constructor needs a process group, which does not exist until `fit` starts.
         require_map_style(dataset)
         self.dataset, self.length, self.given_seed = dataset, len(dataset), seed
+        self.losses = None if losses is None else _starting_losses(losses, self.length)
         found = listed_labels(dataset) if labels is None else np.asarray(labels)
         self.labels: np.ndarray | None = None
         self.classes: list[Any] = []
@@ -64,14 +75,16 @@ class BSBSSampler(DistributedSampler):
 
     def all_members(self) -> Sequence[Member]:
         seed = agreed_seed() if self.given_seed is None else int(self.given_seed)
-        return [Member(np.arange(self.length, dtype=np.int32), seed)]
+        return [Member(np.arange(self.length, dtype=np.int32), seed, losses=self.losses)]
 
-    def new_schedule(self, rules: Sequence[Rule], **run: Any) -> Schedule:
+    def new_schedule(self, rules: Sequence[Rule], epochs: int | None = None) -> Schedule:
         """A schedule for these rows, under one rule for all members or one for each."""
         members = self.all_members()
         rules = [rule for rule in rules for _ in range(len(members) // len(rules))]
         step = self.batch_size * world()[1]
-        return Schedule(members, rules, length=self.length, step=step, labels=self.labels, probe=self.probe, **run)
+        return Schedule(
+            members, rules, length=self.length, step=step, labels=self.labels, probe=self.probe, epochs=epochs
+        )
 
     def follow(self, schedule: Schedule, prefetch: int) -> None:
         """Yield the rows of a callback's schedule, to a loader that reads `prefetch` batches ahead."""
@@ -158,6 +171,17 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
+
+
+def _starting_losses(losses: ArrayLike | Tensor, rows: int) -> np.ndarray:
+    found = np.asarray(losses.detach().cpu().float() if isinstance(losses, Tensor) else losses)
+    require(found.shape == (rows,), "losses", found.shape, f"one for each of the {rows} rows")
+    require(found.dtype.kind in "biuf", "The type of losses", str(found.dtype), "a number")
+    if len(bad := np.flatnonzero((found < 0) | np.isinf(found))):
+        raise UsageError(
+            f"losses[{bad[0]}] is {found[bad[0]]}. A loss must be finite and at least 0, or NaN if unknown."
+        )
+    return found.astype(np.float32)
 
 
 def require_map_style(dataset: Any) -> None:

@@ -27,6 +27,8 @@ class Member:
     """Its rows, as indices into the dataset that all members share. A row may be listed twice."""
     seed: int
     weights: np.ndarray | None = None
+    losses: np.ndarray | None = None
+    """The loss of each of its `rows` under an earlier or cheaper model, or NaN, so that selection starts at once."""
 
 
 class Share(NamedTuple):
@@ -58,23 +60,24 @@ class Schedule:
         step: int,
         labels: np.ndarray | None = None,
         probe: MemberProbe | None = None,
-        **run: Any,
+        epochs: int | None = None,
     ) -> None:
-        """`step` is the number of places that one batch covers, over all processes. `run` goes to `History`."""
+        """`step` is the number of places that one batch covers, over all processes. `epochs` is the run's length."""
         self.rules, self.length, self.step = rules, length, step
         self.rank, self.size = world()
-        self.labels, self.probe, self.run = labels, probe, run
+        self.labels, self.probe, self.epochs = labels, probe, epochs
         self.prefetch, self.least_rows = 0, 1
         self.epoch = -1
         self.assign(members)
 
     def assign(self, members: Sequence[Member]) -> None:
-        """Start the next epoch on these rows, with no history."""
+        """Start the next epoch on these rows, with no history but their starting losses."""
         self.members = members
         self.seeds = [member.seed for member in members]
         self.starts = np.cumsum([0, *(len(member.rows) for member in members)])
         self.rows = np.concatenate([member.rows for member in members], dtype=np.int32)
-        self.last = np.full(len(self.rows), np.nan, np.float32)
+        known = [np.full(len(member.rows), np.nan) if member.losses is None else member.losses for member in members]
+        self.last = np.concatenate(known, dtype=np.float32)
         self.histories = [self._history(index) for index in range(len(members))]
         self.advance()
 
@@ -85,7 +88,6 @@ class Schedule:
         self.slots = np.repeat(~self.starts[:-1, None].astype(np.int32), self.length, axis=1)
         self.weights: np.ndarray | None = None
         self.extra: np.ndarray | None = None
-        self.gains: list[list[tuple[int, float]]] = [[(0, 1.0)] for _ in self.members]
         self.figures: list[dict[str, float]] = [{} for _ in self.members]
         self.loss_sums = np.zeros((2, len(self.members)))
         for history in self.histories:
@@ -148,11 +150,6 @@ class Schedule:
         """The dataset's row for each slot or filler."""
         return self.rows.take(np.where(slots < 0, ~slots, slots))
 
-    def gains_at(self, places: np.ndarray) -> np.ndarray:
-        """Each member's gain at each of these places."""
-        changes = (np.array(own).T for own in self.gains)
-        return np.stack([gains[np.searchsorted(starts, places, "right") - 1] for starts, gains in changes])
-
     def gather(self, held: Sequence[tuple[Share, Tensor]]) -> np.ndarray:
         """From this process's losses in some steps to those of all processes, as `[members, places]`."""
         members, steps = len(self.members), [losses for _, losses in held]
@@ -197,7 +194,8 @@ class Schedule:
         own = slice(*self.starts[index : index + 2])
         labels = None if self.labels is None else self.labels[self.rows[own]]
         probe = None if self.probe is None else partial(self._probe, self.probe, index)
-        return History(self.last[own], labels, epoch=-1, probe=probe, **self.run)
+        past = int(self.members[index].losses is not None)
+        return History(self.last[own], labels, past - 1, epochs=self.epochs and self.epochs + past, probe=probe)
 
     def _probe(self, probe: MemberProbe, index: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return probe(index, self.members[index].rows[rows])
@@ -223,12 +221,10 @@ class Schedule:
         if plan.extra is not None:
             self.extra = np.zeros(self.slots.shape, bool) if self.extra is None else self.extra
             self.extra[index, places] = plan.extra
-        if plan.gain != self.gains[index][-1][1]:
-            self.gains[index].append((int(self._place(rows, low)), float(plan.gain)))
         self.figures[index] = {name: float(value) for name, value in plan.figures.items()}
 
 
-_SAVED = ("seeds", "epoch", "cursor", "last", "slots", "weights", "extra", "gains", "figures", "loss_sums")
+_SAVED = ("seeds", "epoch", "cursor", "last", "slots", "weights", "extra", "figures", "loss_sums")
 
 
 def _saved_history(history: History) -> dict[str, Any]:

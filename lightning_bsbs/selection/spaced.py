@@ -8,8 +8,12 @@ from lightning_bsbs.selection.rule import History, Plan, Rule
 
 PARTS = 8
 """The plans in an epoch, and so the most visits that a row gets in one. More lets a network memorise its hardest."""
-DOUBT = 50
-"""A row is suspect while its label gets this many times less probability than a blind guess would give it."""
+MEMORY = 1 - 0.5 ** (1 / PARTS)
+"""The share of a part in the moving average of a row's hardness, whose half-life is an epoch."""
+SUSPECT = 0.75
+"""The moving average of a row that has been among the hardest for two epochs."""
+HEAD_START = 2
+"""The epochs until the weights are exact."""
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -17,12 +21,10 @@ GOLDEN = (5**0.5 - 1) / 2
 class SpacedRepetition(Rule):
     """Bring hard rows back soon and easy rows late, and weight each visit by the time that the row has waited.
 
-    A row's weights add up to the epochs gone by at its latest visit. So over time every row counts as much as in plain
-    training.
+    A row's weights then add up to the epochs gone by, so it counts as much as in plain training.
 
     Args:
-        boost: Scale the gradient by the factor of its variance that the plan saves, which acts as a larger step.
-            It applies only under an optimiser that normalises its steps, such as Adam: it can make SGD diverge.
+        boost: Give hard rows a head start: where they are few, they count for more during the first two epochs.
     """
 
     boost: bool = True
@@ -31,44 +33,59 @@ class SpacedRepetition(Rule):
         return PARTS
 
     def plan(self, history: History, size: int, rng: np.random.Generator) -> Plan:
-        rest, n = history.rest, len(history.rest)
+        rest, smooth, n = history.rest, history.smooth, len(history.rest)
         labels = np.zeros(n, np.uint8) if history.labels is None else history.labels
-        if not rest.any():
-            rest[:] = rng.permutation(n) % PARTS  # as if a plain epoch had just ended
+        seen, parts = ~np.isnan(history.last), min(PARTS, n)
+        hardness = _hardness(np.fmax(history.last, 0))
+        smooth += MEMORY * (hardness * seen - smooth)
+        hardness = _guessed(np.maximum(hardness, smooth), seen, labels)
+        # Many small steps would memorise a wrong label, and ruin the probabilities around it. It gets no haste.
+        suspect, usual = smooth > SUSPECT, hardness.mean()
+        urgency = np.where(suspect, usual, hardness) + 0.1 * usual
+        if not rest.any():  # as if the rule had been running on what is known
+            rest[:] = parts * rng.random(n) * (urgency.mean() / urgency if seen.any() else 1)
         rest += 1
-        error = _error(history.last, labels)
-        # Many small steps would memorise a suspect row, and ruin the probabilities around it. It gets no haste.
-        classes = np.inf if history.labels is None else int(labels.max()) + 1
-        suspect, usual = history.last > np.log(DOUBT * classes), 0.5 * error.mean()
-        urgency = np.where(suspect, usual, error) + (usual + 0.005)
         # Without the jitter, rows that were seen together come back together, and the class mix swings in waves.
-        jitter = 0.2 + 0.8 * rng.random(n, np.float32)
+        jitter = 0.1 + 0.9 * rng.random(n, np.float32)
         rows = np.argpartition((0.5 - rest.astype(np.float32)) * urgency * jitter, size - 1)[:size]
-        # Sort by class and error, then deal out by the golden ratio, so that every batch gets the same mix.
-        rows = rng.permutation(np.sort(rows))
-        rows = rows[np.argsort(labels[rows] + 0.5 * error[rows], kind="stable")]
-        rows = rows[np.argsort((np.arange(size) * GOLDEN + rng.random()) % 1)]
-        weights = rest[rows] / min(PARTS, n)
+        rows = _dealt(np.sort(rows), labels + 0.5 * hardness, rng)
+        # Where many rows are hard, labels are noisy or classes overlap, and favouring those rows would do harm.
+        fade = max(0, 1 - ((history.epoch + history.part / parts) / HEAD_START) ** 4)
+        favour = self.boost * fade * (max(0, 1 - 2 * usual) if seen.any() else 1)
+        weights = (rest[rows] / parts) ** (1 - favour)
         rest[rows] = 0
-        # Plain training's gradient variance over this plan's, as in the linear scaling rule.
-        gain = 1 / np.average(weights, weights=weights * error[rows] ** 2)
         figures = {
             "effective_sample_size": weights.mean() ** 2 / np.square(weights).mean(),  # Kish's, as a share of the part
             "at_rest": np.count_nonzero(rest >= PARTS) / n,
             "suspect": np.count_nonzero(suspect),
         }
-        return Plan(rows, weights, gain=gain if self.boost and history.normalised_steps else 1, figures=figures)
+        return Plan(rows, weights, figures=figures)
 
 
-def _error(loss: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`1 - p(label)`, the size of the gradient at the logits. For a row with no loss yet, a guess from its class."""
-    error = 1e-6 - np.expm1(-np.maximum(loss, 0))
-    seen = ~np.isnan(error)
+def _hardness(loss: np.ndarray) -> np.ndarray:
+    """From 0 to 1, whatever the scale: the root of the loss, which bounds the gradient of any smooth one.
+
+    It is full from half the loss-weighted mean on. For a cross-entropy that is about where a row is misclassified.
+    """
+    if not loss.any():
+        return np.ones_like(loss)
+    loss = loss / loss.max()
+    return np.sqrt(np.minimum(loss * (2 * loss.sum() / np.square(loss).sum()), 1))
+
+
+def _guessed(hardness: np.ndarray, seen: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each row with no loss yet, the mean of its class, or at the very start the class's rarity."""
     if seen.all():
-        return error
+        return hardness
     if seen.any():
-        guess = (np.bincount(labels, np.where(seen, error, 0)) + 1) / (np.bincount(labels, seen) + 1)
+        guess = (np.bincount(labels, hardness * seen) + 1) / (np.bincount(labels, seen) + 1)
     else:
-        counts = np.bincount(labels)
-        guess = np.sqrt(counts[counts > 0].min() / np.maximum(counts, 1))
-    return np.where(seen, error, guess.astype(np.float32)[labels])
+        guess = np.bincount(labels).clip(1) ** -0.5
+    return np.where(seen, hardness, guess.astype(np.float32)[labels])
+
+
+def _dealt(rows: np.ndarray, keys: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Sort the rows by their keys, then deal them out by the golden ratio, so that every batch gets the same mix."""
+    rows = rng.permutation(rows)
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    return rows[np.argsort((np.arange(len(rows)) * GOLDEN + rng.random()) % 1)]

@@ -32,7 +32,7 @@ class Steps:
         self.ready: dict[str, dict[tuple[int, int], Any]] = {"weights": {}, "noise": {}}
         self.held: list[tuple[Share, Tensor]] = []
         self.losses: Tensor | None = None
-        self.share, self.gain = Share(0, slice(0), 0), 1.0
+        self.share = Share(0, slice(0), 0)
         self.proven = self.bypassed = False
         """Whether a backward pass has gone through the weighted loss, and whether one has gone past it."""
 
@@ -47,11 +47,8 @@ class Steps:
         if self.noise is not None and schedule.histories[0].epoch > 0:
             self._add_noise(self.noise, batch)
 
-    def reduce(self, losses: Tensor, weights: Tensor | None, whole: bool) -> Tensor:
-        """Keep the step's losses. Returns the sum, over members, of each one's weighted mean.
-
-        If that is the `whole` loss, the plan's gain goes into it. Otherwise `boost` applies it to every term alike.
-        """
+    def reduce(self, losses: Tensor, weights: Tensor | None) -> Tensor:
+        """Keep the step's losses. Returns the sum, over members, of each one's weighted mean."""
         rows = len(self.quiet) * self.share.rows
         if losses.shape[0] != rows:
             raise UsageError(
@@ -63,17 +60,13 @@ class Steps:
             losses = losses * weights
         if losses.dtype not in (torch.float32, torch.float64):
             losses = losses.float()
-        scale, self.gain = self._next("weights", rows, lambda low, high: self._weights(low, high, losses, whole))
-        loss = losses.dot(scale)
+        loss = losses.dot(self._next("weights", rows, lambda low, high: self._weights(low, high, losses)))
         if not self.proven and loss.requires_grad:
             loss.register_hook(self._prove)
         return loss
 
-    def boost(self, loss: Tensor) -> None:
-        """Before `loss.backward()`: apply the plan's gain."""
+    def before_backward(self) -> None:
         self.bypassed = not self.proven and self.losses is not None and self.schedule.weights is not None
-        if (gain := self.gain) != 1 and loss.requires_grad:
-            loss.register_hook(lambda gradient: gradient * gain)
 
     def end(self, last: bool) -> None:
         """After a step: move the cursor, and plan what has fallen due. `last` ends the epoch, even early."""
@@ -113,18 +106,16 @@ class Steps:
         steps = places.reshape(len(places), -1, self.share.places)[..., self.share.own].swapaxes(0, 1)
         return torch.from_numpy(steps.reshape(len(steps), -1).copy())
 
-    def _weights(self, low: int, high: int, like: Tensor, whole: bool) -> list[tuple[Tensor, float]]:
+    def _weights(self, low: int, high: int, like: Tensor) -> Sequence[Tensor]:
         schedule, stride = self.schedule, self.share.places
         real = (schedule.window(low, high) >= 0).reshape(len(self.quiet), -1, stride)
-        gains = schedule.gains_at(np.arange(low, high, stride))
         processes = 0 if self.share.idle else schedule.size
         # DDP averages the processes' gradients, so each divides by its share of all the real rows.
-        scale = real * (processes * (gains if whole else 1) / real.sum(2).clip(1))[..., None]
+        scale = real * (processes / real.sum(2).clip(1))[..., None]
         scale = scale.reshape(len(real), -1)
         if schedule.weights is not None:
             scale[:, : schedule.length - low] *= schedule.weights[:, low:high]
-        steps = self._mine(scale).to(like.dtype).to(like.device, non_blocking=like.is_cuda)
-        return list(zip(steps.unbind(), [1.0] * len(steps) if whole else gains[0].tolist(), strict=True))
+        return self._mine(scale).to(like.dtype).to(like.device, non_blocking=like.is_cuda).unbind()
 
     def _add_noise(self, noise: Noise, batch: Any) -> None:
         x = noise.target(batch)

@@ -34,16 +34,13 @@ THE_LINE = 'return log_losses(self, F.cross_entropy(logits, y, reduction="none")
 SPREAD_ROWS = 256
 
 
-def log_losses(
-    module: LightningModule, losses: Tensor, weights: Tensor | None = None, *, whole: bool = False
-) -> Tensor:
+def log_losses(module: LightningModule, losses: Tensor, weights: Tensor | None = None) -> Tensor:
     """Record one loss for each row of the batch, and return the scalar to optimise.
 
     Args:
         module: Your module: `self`, inside `training_step`.
         losses: The rows' losses, unweighted. Selection ranks rows on these.
         weights: Your own weight for each row, such as its class's. It counts in the result, not in the ranking.
-        whole: Promises that nothing is added to the result, which may then be scaled. It saves a little time.
     """
     if not isinstance(losses, Tensor) or losses.ndim == 0 or losses.numel() != losses.shape[0]:
         found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
@@ -57,7 +54,7 @@ def log_losses(
     callback = selection_of(module)
     if callback is None or callback.steps is None or not module.trainer.training:
         return (losses if weights is None else losses * weights.flatten()).mean()
-    return callback.steps.reduce(losses, None if weights is None else weights.flatten(), whole)
+    return callback.steps.reduce(losses, None if weights is None else weights.flatten())
 
 
 def selection_of(module: LightningModule) -> "BSBSCallback | None":
@@ -94,14 +91,6 @@ def refuse_sharding(trainer: Trainer) -> None:
             f"{type(trainer.strategy).__name__} splits the model over the processes, but plans, members and "
             "checkpoints need each process to hold all of it. Use the strategy ddp."
         )
-
-
-def _normalises(optimizer: torch.optim.Optimizer) -> bool:
-    """Whether a lasting factor on the gradient changes nothing. With decay that is added to the gradient, it does."""
-    coupled = any(
-        group.get("weight_decay") and not group.get("decoupled_weight_decay") for group in optimizer.param_groups
-    )
-    return isinstance(optimizer, torch.optim.Adam | torch.optim.NAdam) and not coupled
 
 
 def _feature_spread(loader: Loader | DataLoader, sampler: BSBSSampler, noise: Noise) -> tuple[Tensor, bool]:
@@ -200,7 +189,7 @@ class BSBSCallback(Callback):
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         assert self.steps is not None
-        self.steps.boost(loss)
+        self.steps.before_backward()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -275,8 +264,7 @@ class BSBSCallback(Callback):
         return steps
 
     def _new_schedule(self, trainer: Trainer, sampler: BSBSSampler) -> Schedule:
-        adam = len(trainer.optimizers) == 1 and _normalises(trainer.optimizers[0])
-        schedule = sampler.new_schedule(self.rules, epochs=run_length(trainer), normalised_steps=adam)
+        schedule = sampler.new_schedule(self.rules, epochs=run_length(trainer))
         if self._resumed:
             schedule.load_state_dict(self._resumed["schedule"])
             self._epoch, self._resumed = self._resumed["epoch"], None

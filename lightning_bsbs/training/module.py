@@ -217,7 +217,7 @@ class ImbalancedClassifier(Scorer):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         x, y = inputs_and_label(batch)
         assert self._criterion is not None
-        return log_losses(self, *self._criterion(as_logits(self.net(x)), y.long().flatten()), whole=True)
+        return log_losses(self, *self._criterion(as_logits(self.net(x)), y.long().flatten()))
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDa
 
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, UsageError, log_losses
 from lightning_bsbs.selection import Noise, Plan, Rule
-from tests.kit import Indexed, Mine, OneCycle, Watch, numbered, same_weights, skewed, small_net, trainer
+from tests.kit import Indexed, Mine, OneCycle, Pooled, Watch, numbered, same_weights, skewed, small_net, trainer
 
 SECOND_EPOCH = sorted([*range(10, 50), *range(40, 50)])
 
@@ -257,24 +255,45 @@ def test_an_iterable_dataset_is_refused_wherever_it_comes_in():
             attempt()
 
 
-@pytest.mark.parametrize(
-    ("optimiser", "boosted"),
-    [(torch.optim.AdamW, True), (partial(torch.optim.Adam, weight_decay=0.1), False), (torch.optim.SGD, False)],
-)
-def test_the_gain_scales_all_of_a_users_loss_alike_and_only_where_it_is_safe(optimiser, boosted):
+def test_the_rule_leaves_the_other_terms_of_a_users_loss_alone():
     class WithPenalty(Indexed):
         def training_step(self, batch, batch_idx):
-            self.loss = log_losses(self, (batch[0][:, 0] > 75) + 0 * self.net(batch[0])[:, 0])
-            return self.loss + self.net.bias.sum()
+            return log_losses(self, (batch[0][:, 0] > 75) + 0 * self.net(batch[0])[:, 0]) + self.net.bias.sum()
 
         def on_after_backward(self):
-            self.gradients.append(self.net.bias.grad.item())
-            self.losses.append(self.loss.item())
+            assert self.net.bias.grad.item() == 1
 
-        def configure_optimizers(self):
-            self.gradients, self.losses = [], []
-            return optimiser(self.parameters())
+    trainer(BSBSCallback(), max_epochs=3).fit(WithPenalty(), own_loader(numbered(80)))
 
-    model = WithPenalty()
-    trainer(BSBSCallback(), max_epochs=20).fit(model, own_loader(numbered(80)))
-    assert (max(model.gradients) > 2) == boosted and np.mean(model.losses) == pytest.approx(4 / 80, rel=0.1)
+
+@pytest.mark.parametrize("kind", [list, np.array, lambda losses: torch.tensor(losses).bfloat16().requires_grad_()])
+@pytest.mark.parametrize("bucketed", [False, True])
+def test_starting_losses_stand_in_for_the_first_epoch(kind, bucketed):
+    rows, watch = numbered(50), Watch()
+    sampler = BSBSSampler(rows, losses=kind(range(50)))
+    loader = DataLoader(rows, batch_sampler=Pooled(sampler)) if bucketed else DataLoader(rows, 8, sampler=sampler)
+    trainer(BSBSCallback(k=0.2), watch, max_epochs=1).fit(Indexed(), loader)
+    assert sorted(watch.rows(0)) == SECOND_EPOCH
+
+
+@pytest.mark.parametrize("rule", ["SpacedRepetition", "OnlineBatchSelection", "InfoBatch"])
+def test_with_starting_losses_hard_rows_come_first_even_if_some_losses_are_unknown(rule):
+    rows, watch = numbered(800), Watch()
+    losses = np.select([np.arange(800) < 80, np.arange(800) < 760], [2, 0.01], np.nan)
+    loader = DataLoader(rows, 20, sampler=BSBSSampler(rows, losses=losses, seed=0))
+    trainer(BSBSCallback(rule=rule), watch, max_steps=15).fit(Indexed(), loader)
+    assert np.mean(np.array(watch.rows(0)) < 80) > 0.14
+
+
+@pytest.mark.parametrize(
+    ("losses", "message"),
+    [
+        ([1, 2], "one for each of the 3 rows"),
+        ([1, -2, 3], r"losses\[1\] is -2"),
+        ([1, 2, np.inf], r"losses\[2\] is inf"),
+        (["a", "b", "c"], "a number"),
+    ],
+)
+def test_wrong_starting_losses_are_named(losses, message):
+    with pytest.raises(UsageError, match=message):
+        BSBSSampler(numbered(3), losses=losses)

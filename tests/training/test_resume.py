@@ -38,9 +38,9 @@ def shops(seed=1):
     return ImbalancedDataModule.from_arrays(X, y, batch_size=200, seed=seed, resampler="SMOTE", verbose=False)
 
 
-def own_loader():
+def own_loader(**options):
     dataset = Augmented(everywhere=False)
-    return DataLoader(dataset, batch_size=8, sampler=BSBSSampler(dataset, seed=1))
+    return DataLoader(dataset, batch_size=8, sampler=BSBSSampler(dataset, seed=1, **options))
 
 
 def classifier(**options):
@@ -57,6 +57,7 @@ RUNS = {
     "default": lambda: (ImbalancedClassifier(effort="fast"), arrays(), BSBSCallback(noise=0.1)),
     "tallies": lambda: (ImbalancedClassifier(effort="fast"), shops(), BSBSCallback(k=0)),
     "own loader": lambda: (Mine(small_net(dropout=0.3)), own_loader(), paper()),
+    "starting losses": lambda: (Mine(small_net()), own_loader(losses=np.arange(30) ** 8), BSBSCallback()),
     "own dataset": lambda: (
         Mine(small_net()),
         ImbalancedDataModule.from_datasets(Augmented(True), batch_size=8, seed=1),
