@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from lightning_bsbs.inputs.raw import RawEncoder
 from lightning_bsbs.nets import Network, Recipe, TableNet, Task
+from lightning_bsbs.nets.base import FOLDS
+from lightning_bsbs.nets.probes import Probes
 from lightning_bsbs.nets.wrappers import wrapped
 from lightning_bsbs.pretrained.adapters import Adapters
 
-PASSES, CPU_LAYERS = 3, 2
+EPOCHS, CPU_LAYERS = 2, 2
 
 CPU_TOKENS, GPU_TOKENS = 4_000_000, 400_000_000
 """What all members together may read while they train. Two cores take ten minutes for theirs."""
@@ -35,15 +37,16 @@ class Tuned(Network):
     reads_codes = repeats_rows = True
 
     def recipe(self, task: Task) -> Recipe:
-        affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / 5
+        affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / FOLDS
+        few = task.rows < 2000
         return Recipe(
-            batch_size=8 if task.rows < 2000 else 32 if self.on_gpu else 16,
-            lr=1e-3,
+            batch_size=8 if few else 32,
+            lr=1.5e-3 if few else 3e-3,
             weight_decay=0.01,
-            epochs=PASSES,
+            epochs=EPOCHS,
             patience=None,
-            rule="Shuffle",
-            epoch_rows=max(1, int(affordable / PASSES)),
+            rule="SpacedRepetition",
+            epoch_rows=max(1, int(min(affordable / EPOCHS, task.rows * (1 if self.on_gpu else 0.6)))),
         )
 
     def build(self, task: Task) -> nn.Module:
@@ -70,15 +73,19 @@ class TunedMembers(nn.Module):
         self, frozen: nn.Module, adapters: dict[str, Adapters], encoder: RawEncoder, shape: tuple[int, ...], folds: int
     ) -> None:
         super().__init__()
-        self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False).eval()
+        self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False)
         self.encoder, self.folds = encoder, folds
         # The frozen model's calibration, so that training starts from its very probabilities.
         self.register_buffer("offset", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(shape[-1]))
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
-        super().train(mode).frozen.eval()
+        """The probes' noise stays on. Without it the frozen model fits its rows too well to leave much to learn."""
+        super().train(mode)
+        for module in self.frozen.modules():
+            module.training = mode and isinstance(module, Probes)
         return self
 
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:

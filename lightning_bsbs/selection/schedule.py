@@ -125,7 +125,7 @@ class Schedule:
             history.batch_size = self.step
             rows = len(history.last)
             parts, lag = min(rule.parts(history), rows), max(rule.lag, self.prefetch)
-            while history.part < parts:
+            while history.part < parts and rows * history.part // parts < self.length:
                 low, high = (rows * part // parts for part in (history.part, history.part + 1))
                 start = self._place(rows, low)
                 if self._due(start, lag) > self.cursor and start >= until:
@@ -209,6 +209,7 @@ class Schedule:
         return position if rows > (self.length - 1) // self.step * self.step else position * self.length // rows
 
     def _write(self, index: int, low: int, plan: Plan) -> None:
+        plan = plan.first(self.length - low)  # an epoch may be shorter than a pass
         rows, high = len(self.members[index].rows), low + len(plan.rows)
         dense = self._place(rows, high) == high
         places = slice(low, high) if dense else self._place(rows, np.arange(low, high))

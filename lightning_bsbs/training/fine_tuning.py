@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -41,7 +42,7 @@ def tuner_for(model: ImbalancedClassifier, frozen: Predictor, on_gpu: bool) -> I
 
 @dataclass(eq=False)
 class FineTuning(Callback):
-    """Makes the frozen model the best so far, which an epoch has to beat, and says how that ended.
+    """Makes the frozen model the best so far, which an epoch has to beat, and lets its losses choose the rows.
 
     Its hooks lie inside and outside those in which `best` starts afresh and restores, wherever Lightning sorts that.
     """
@@ -52,10 +53,19 @@ class FineTuning(Callback):
     """None in a run that resumes."""
     steps_before: int = 0
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        frozen, prepared, sampler = self.frozen, self.data.prepared, self.data.sampler
+        if not (frozen and (val := prepared.val)):
+            return
+        self._held = held = once(lambda: frozen.assess(replace(val, rows=table_of(val.rows))))
+        if len(val.layout) > 1:  # cross-fitting has given every training row a loss from members that never saw it
+            losses = np.full(len(val.y), np.nan, np.float32)
+            losses[val.order] = -held.log_probs[np.arange(len(held.y)), held.y]
+            sampler.members = [replace(member, losses=losses[member.rows]) for member in sampler.members]
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (frozen := self.frozen) and (val := self.data.prepared.val):
-            loss = once(lambda: score(frozen.assess(replace(val, rows=table_of(val.rows))))[MONITOR])
-            self.best.start_from(loss)
+        if self.frozen:
+            self.best.start_from(score(self._held)[MONITOR])
             log_from(trainer, self.steps_before)
         self._steps = 0
 
@@ -66,7 +76,9 @@ class FineTuning(Callback):
         elif self._steps == 1 + TIMED_STEPS:
             steps = trainer.num_training_batches + sum(trainer.num_val_batches) / 2
             seconds = (time.monotonic() - self._start) / TIMED_STEPS * steps * (trainer.max_epochs or 1)
-            self.data.say(f"Fine-tuning the encoder takes {about(seconds)} at most.")
+            sampler = self.data.sampler
+            passes = (trainer.max_epochs or 1) * sampler.length / len(sampler.members[0].rows)
+            self.data.say(f"Fine-tuning trains on {passes:.2g} passes' worth of rows, and takes {about(seconds)}.")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         predictor = scorer(pl_module).predictor

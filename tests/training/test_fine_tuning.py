@@ -63,6 +63,21 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
     assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
 
 
+def test_selection_starts_from_the_frozen_models_losses_and_an_epoch_is_part_of_a_pass(monkeypatch):
+    frame, found, step = messages(400), {}, ImbalancedClassifier.training_step
+    frame.loc[:19, "label"] = np.where(frame.label[:20] == "fine", "complaint", "fine")
+
+    def watched(module, batch, index):
+        if isinstance(module.predictor.network, Tuned) and not found:
+            schedule = module.trainer.datamodule.sampler.schedule
+            found.update(losses=pd.Series(schedule.last).groupby(schedule.rows < 20).mean(), length=schedule.length)
+        return step(module, batch, index)
+
+    monkeypatch.setattr(ImbalancedClassifier, "training_step", watched)
+    BSBSClassifier("best", max_epochs=8, random_state=0).fit(frame[["message"]], frame.label)
+    assert found["losses"][True] > 3 * found["losses"][False] and found["length"] == 240
+
+
 def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("lightning_bsbs.training.fine_tuning.score", lambda outcome: {"brier": 0.0})
     run = fit(
