@@ -65,23 +65,28 @@ def adult():
     return (x - low) / (high - low), y, (((held - low) / (high - low))[:2000], truth[:2000])
 
 
+def clock():
+    """Seconds on the wall. With `BSBS_CLOCK=cpu`, for a busy machine, those of this process and its ended children."""
+    return sum(os.times()[:4]) if os.environ.get("BSBS_CLOCK") == "cpu" else time.perf_counter()
+
+
 def alternate(jobs, pairs=3):
     """Each job's seconds in each of several turns. The median leaves out a first turn that had to warm up."""
     seconds = {name: [] for name in jobs}
     for _ in range(pairs):
         for name, job in jobs.items():
-            start = time.perf_counter()
+            start = clock()
             job()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(clock() - start)
     return seconds
 
 
 def command(*args, **environment):
     """Run `bsbs` in a process of its own. Returns its seconds."""
-    start = time.perf_counter()
+    start = clock()
     words = [sys.executable, "-m", "lightning_bsbs", *map(str, args)]
     subprocess.run(words, stdout=subprocess.DEVNULL, env=os.environ | environment, check=True)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def ratio(seconds, one, other):

@@ -6,18 +6,54 @@ from statistics import median
 
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 from benchmarks.baseline import adult, alternate, default_trainer, plain_fit, ratio
-from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.nets import MLP
+from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule
+from lightning_bsbs.nets import MLP, Task
 from lightning_bsbs.selection import BSBS
 from lightning_bsbs.selection.schedule import Member, Schedule
 
 EPOCHS = 5
 
 
-def our_fit(x, y, val, selection, epochs=EPOCHS, **model):
-    data = ImbalancedDataModule.from_arrays(x, y, val=val, batch_size=64, verbose=False)
+class Batches:
+    """A dataset of one's own that fetches whole batches."""
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, row):
+        return self.x[row], self.y[row]
+
+    def __getitems__(self, rows):
+        index = torch.from_numpy(np.array(rows))
+        return self.x.index_select(0, index), self.y.index_select(0, index)
+
+
+DATASETS = {
+    "TensorDataset": TensorDataset,
+    "Subset": lambda x, y: Subset(TensorDataset(x, y), np.random.default_rng(0).permutation(len(x)).tolist()),
+    "ConcatDataset": lambda x, y: ConcatDataset(map(TensorDataset, x.chunk(3), y.chunk(3))),
+    "__getitems__": Batches,
+}
+
+
+def own_loader_fit(x, y, val):
+    train, net = TensorDataset(x, y), MLP().build(Task([x.shape[1]], 2))
+    loaders = DataLoader(train, 64, sampler=BSBSSampler(train)), DataLoader(TensorDataset(*val), 64)
+    with default_trainer(max_epochs=EPOCHS, callbacks=[BSBSCallback(k=0.2)]) as trainer:
+        trainer.fit(ImbalancedClassifier(net), *loaders)
+
+
+def our_fit(x, y, val, selection, epochs=EPOCHS, dataset=None, **model):
+    if dataset:
+        data = ImbalancedDataModule.from_datasets(dataset(x, y), dataset(*val), batch_size=64, verbose=False)
+    else:
+        data = ImbalancedDataModule.from_arrays(x, y, val=val, batch_size=64, verbose=False)
     with default_trainer(max_epochs=epochs, callbacks=[BSBSCallback(**selection)]) as trainer:
         trainer.fit(ImbalancedClassifier(MLP(), **model), data)
 
@@ -25,13 +61,15 @@ def our_fit(x, y, val, selection, epochs=EPOCHS, **model):
 def training(x, y, val):
     jobs = {
         "plain Lightning": lambda: plain_fit(x, y, EPOCHS),
-        "BSBS-R": lambda: our_fit(x, y, val, {"k": 0.2}),
-        "13 members": lambda: our_fit(x, y, val, {"k": 0.2}, members=13),
+        "own loader": lambda: own_loader_fit(x, y, val),
         "bag of ten": lambda: our_fit(x, y, val, {"k": 0}, ensemble="Bagging"),
     }
+    for name, dataset in {"arrays": None, **DATASETS}.items():
+        jobs[name] = partial(our_fit, x, y, val, {"k": 0.2}, dataset=dataset)
+        jobs[f"{name}, 13 members"] = partial(jobs[name], members=13)
     seconds = alternate(jobs)
     for name in jobs:
-        speed = (13 if name == "13 members" else 1) * ratio(seconds, "plain Lightning", name)
+        speed = (13 if name.endswith("13 members") else 1) * ratio(seconds, "plain Lightning", name)
         print(f"{name}: {median(seconds[name]):.1f} s, {speed:.2f}x plain Lightning's speed")
 
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
+from lightning_bsbs.inputs.rows import LazyRows, Rows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.selection.sampler import Draw, MemberSampler
 from lightning_bsbs.support.batches import first_floats
@@ -57,8 +57,8 @@ class Part:
 
     def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> "Loader":
         """For one of our own models, of so many `members`, a table's rows come in batches as large as is quick."""
-        if members and isinstance(self.rows, TensorRows) and self.rows.x.ndim == 2:
-            batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // self.rows.x.shape[1]) // members)
+        if members and (columns := self.rows.columns):
+            batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // columns) // members)
         return Loader(self.rows, Sweep(self, batch_size, shard), num_workers)
 
     def fingerprint(self, first: int | None = None) -> int:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import Subset, default_collate
 
 from lightning_bsbs.selection.sampler import Draw, key, require_map_style, seeded
+from lightning_bsbs.support.batches import Fetcher, gather, holds_tensors
 
 MOST_ONE_HOT = 100
 """One-hot columns for each category column. Rarer categories share the first, with the unseen ones."""
@@ -44,13 +45,18 @@ class TensorRows:
             x = wide
         return torch.from_numpy(x), torch.from_numpy(self.y.take(draw.rows))
 
+    @property
+    def columns(self) -> int | None:
+        """Their number, where the rows are a matrix in memory."""
+        return self.x.shape[1] if self.x.ndim == 2 else None
+
     @cached_property
     def hashes(self) -> np.ndarray:
         return hashes_of(self.x)
 
 
 class LazyRows:
-    """Rows of a map-style dataset, loaded when they are asked for."""
+    """Rows of a map-style dataset, loaded when they are asked for, in the quickest way that it offers."""
 
     slow = False
     """Whether a GPU would wait for them."""
@@ -58,14 +64,28 @@ class LazyRows:
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any] | None = None) -> None:
         require_map_style(dataset)
         self.dataset, self.collate = dataset, collate or default_collate
+        self.gathers = self.collate is default_collate and holds_tensors(dataset)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, draw: Draw) -> Any:
+        if self.gathers:
+            return gather(self.dataset, draw.rows)
+        fetcher = self._fetcher
         # Seeded by the batch's place in the plan, augmentation is the same in any worker and after a resume.
         with seeded(key(draw.seed, int(draw.rows[0]))):
-            return self.collate([self.dataset[row] for row in draw.rows.tolist()])
+            return fetcher.batch(draw.rows.tolist(), self.collate)
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        with seeded(0):
+            return Fetcher(self.dataset)
+
+    @property
+    def columns(self) -> int | None:
+        x = self.dataset[0][0] if self.gathers else None
+        return len(x) if x is not None and x.ndim == 1 and x.is_floating_point() else None
 
     def take(self, rows: np.ndarray, axis: int = 0) -> "LazyRows":
         return LazyRows(Subset(self.dataset, rows.tolist()), self.collate)

@@ -1,10 +1,16 @@
 """Finding the sampler in a user's `DataLoader`."""
 
-from torch.utils.data import BatchSampler, DataLoader
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, default_collate
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.buckets import BucketSampler
 from lightning_bsbs.selection.sampler import BSBSSampler, require_map_style
+from lightning_bsbs.support.batches import gather, holds_tensors
 from lightning_bsbs.support.torch_internals import with_samplers
 
 NO_SAMPLER = (
@@ -14,8 +20,25 @@ NO_SAMPLER = (
 )
 
 
+class Gathering(DataLoader):
+    """The same batches of tensors in memory, without fetching and stacking them row by row."""
+
+    def __iter__(self) -> Iterator[list[Tensor]]:  # type: ignore[override]
+        assert self.batch_sampler is not None
+        return (gather(self.dataset, np.array(rows)) for rows in self.batch_sampler)
+
+
 def followable(loader: DataLoader) -> DataLoader:
     """The loader, or a copy, whose `sampler` is a `BSBSSampler` that knows the rows of each batch."""
+    loader = _with_own_sampler(loader)
+    plain = type(loader) is DataLoader and loader.collate_fn is default_collate and loader.batch_sampler is not None
+    if plain and not (loader.num_workers or loader.pin_memory) and holds_tensors(loader.dataset):
+        loader = copy(loader)
+        loader.__class__ = Gathering
+    return loader
+
+
+def _with_own_sampler(loader: DataLoader) -> DataLoader:
     require_map_style(loader.dataset)
     require(loader.in_order, "The loader's in_order", False, "True, so that losses find their rows")
     batcher = loader.batch_sampler

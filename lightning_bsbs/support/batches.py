@@ -1,15 +1,17 @@
-"""Finding the inputs and the label in datasets and batches that users made."""
+"""Fetching from datasets that users made, and finding the inputs and the label in their rows and batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_collate, default_convert
 
 from lightning_bsbs.errors import UsageError
 
 LABEL_KEYS = ("y", "label", "labels", "target", "targets")
+LABELS_AT_ONCE = 64
 
 
 def inputs_and_label(item: Any) -> tuple[Any, Any]:
@@ -63,12 +65,64 @@ def inputs_in_memory(dataset: Any) -> np.ndarray | None:
     return dataset.tensors[0].detach().cpu().float().numpy() if isinstance(dataset, TensorDataset) else None
 
 
+def holds_tensors(dataset: Any) -> bool:
+    """Whether its rows are plain slices of tensors. A subclass may do anything to them."""
+    if type(dataset) is Subset:
+        return holds_tensors(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        parts = [part for part in dataset.datasets if len(part)]  # type: ignore[arg-type]
+        return all(map(holds_tensors, parts)) and len({tuple(one.shape for one in part[0]) for part in parts}) == 1
+    return type(dataset) is TensorDataset and all(one.layout == torch.strided for one in dataset.tensors)
+
+
+def gather(dataset: Any, rows: np.ndarray) -> list[Tensor]:
+    """The batch that `default_collate` makes of these rows of a dataset that `holds_tensors`, in one step."""
+    if isinstance(dataset, Subset):
+        own = dataset.indices.cpu().numpy() if isinstance(dataset.indices, Tensor) else dataset.indices
+        rows = own[rows] if isinstance(own, np.ndarray) else np.array([own[row] for row in rows.tolist()])
+        inner: Any = dataset.dataset
+        return gather(inner, np.where(rows < 0, rows + len(inner), rows))
+    if isinstance(dataset, ConcatDataset):
+        owners, starts = np.searchsorted(dataset.cumulative_sizes, rows, "right"), [0, *dataset.cumulative_sizes]
+        parts = [gather(dataset.datasets[one], rows[owners == one] - starts[one]) for one in np.unique(owners)]
+        return _take([torch.cat(own) for own in zip(*parts, strict=True)], owners.argsort(kind="stable").argsort())
+    return _take(dataset.tensors, rows)
+
+
+def _take(tensors: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
+    index = torch.from_numpy(rows.astype(np.int64))
+    return [one.index_select(0, index.to(one.device)) for one in tensors]
+
+
+class Fetcher:
+    """Loads several rows of any dataset, through its `__getitems__` where that gives rows or a batch of tensors."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.several = dataset, getattr(dataset, "__getitems__", None)
+        one = self.several([0]) if self.several else None
+        self.lists = isinstance(one, list | tuple) and len(one) == 1
+        self.whole = not self.lists and all(isinstance(part, Tensor | np.ndarray) for part in inputs_and_label(one))
+
+    def batch(self, rows: list[int], collate: Callable[[Any], Any]) -> Any:
+        if self.several and collate is not default_collate:  # as a `DataLoader` does
+            return collate(self.several(rows))
+        return default_convert(self._load(rows)) if self.whole else collate(self._load(rows))
+
+    def labels(self, rows: list[int]) -> list[Any]:
+        loaded = self._load(rows)
+        return inputs_and_label(loaded)[1].tolist() if self.whole else [inputs_and_label(row)[1] for row in loaded]
+
+    def _load(self, rows: list[int]) -> Any:
+        return self.dataset.__getitems__(rows) if self.lists or self.whole else [self.dataset[row] for row in rows]
+
+
 def labels_of(dataset: Any) -> np.ndarray:
     """Each row's class, loading every row if that is the only way."""
     labels = listed_labels(dataset)
     if labels is not None:
         return labels
-    found = [inputs_and_label(dataset[index])[1] for index in range(len(dataset))]
+    fetcher, rows = Fetcher(dataset), list(range(len(dataset)))
+    found = [label for low in rows[::LABELS_AT_ONCE] for label in fetcher.labels(rows[low : low + LABELS_AT_ONCE])]
     for index, label in enumerate(found):
         if np.ndim(label) != 0 or isinstance(label, str | None) or label != int(label):
             raise UsageError(

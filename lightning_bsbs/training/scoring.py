@@ -42,6 +42,13 @@ class Scorer(LightningModule):
         """When the verdict was last tuned, and the checksum of the weights that it was tuned for."""
         self._batches: list[tuple[Tensor, Any]] = []
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes each hook's name on the module, some 45 times a step. That needs none of torch's checks."""
+        if (value is None or type(value) is str) and name in self.__dict__:
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
     @property
     def predictor(self) -> Predictor:
         """The trained model, which needs no Lightning."""
