@@ -1,23 +1,23 @@
-"""The adapter's time beside imbalanced-learn's own, and a cached repeat beside a first run.
+"""The resamplers' times: `OMP_NUM_THREADS=1 python -m benchmarks.resampling [PART ...]`.
 
-    BSBS_DATA=path/to/data OMP_NUM_THREADS=1 python -m benchmarks.resampling [--quick] [--cpu]
-
-Both sides get the same standardised, one-hot float32 table and the same resampler object. Runs alternate, and each
-figure is the median of three pairs.
+Ours and imbalanced-learn's get the same standardised, one-hot float32 table and the same resampler object.
 """
 
-import argparse
 import os
+import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
+from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.neighbors import NearestNeighbors
 
-from lightning_bsbs.resampling import parse, resample
+from benchmarks.baseline import alternate, clock, ratio
+from lightning_bsbs.resampling import adapter, parse, resample, resample_each
 
 OVERHEAD = {
     "adult": ["ROS", "RUS", "SMOTE", "ADASYN"],
@@ -25,7 +25,6 @@ OVERHEAD = {
     "telco_churn": ["SMOTE", "ClusterCentroids", "SMOTEENN"],
 }
 CACHED = {"adult": ["ClusterCentroids"], "telco_churn": ["SMOTEENN", "VAE"]}
-QUICK = {"telco_churn": ["SMOTEENN"]}
 
 
 def load(name):
@@ -50,36 +49,62 @@ def cases(grid):
             yield f"{table:12} {spec:17}", x, y, spec
 
 
-def seconds(clock, call):
-    start = clock()
-    call()
-    return clock() - start
+def report(label, seconds, one, other):
+    times = f"{one} {median(seconds[one]):.3f} s, {other} {median(seconds[other]):.3f} s"
+    print(f"{label} {times}, {ratio(seconds, one, other):.2f}x", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one small case of each kind")
-    parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a busy machine")
-    args = parser.parse_args()
-    timed = partial(seconds, time.process_time if args.cpu else time.perf_counter)
-
-    print(f"{'':30} {'own s':>8} {'adapted s':>10} {'added':>7}")
-    for label, x, y, spec in cases(QUICK if args.quick else OVERHEAD):
+def overhead():
+    for label, x, y, spec in cases(OVERHEAD):
         sampler = clone(parse(spec)[0].sampler)
         sampler.set_params(**{key: 0 for key in sampler.get_params() if key.endswith("random_state")})
-        calls = partial(sampler.fit_resample, x, y), partial(resample, x, y, spec, seed=0, cache=False)
-        pairs = np.array([[timed(call) for call in calls] for _ in range(3)])
-        own, adapted = np.median(pairs, axis=0)
-        print(f"{label} {own:8.3f} {adapted:10.3f} {np.median(pairs[:, 1] / pairs[:, 0]) - 1:+7.0%}", flush=True)
+        jobs = {"own": partial(sampler.fit_resample, x, y), "ours": partial(resample, x, y, spec, seed=0, cache=False)}
+        report(label, alternate(jobs), "ours", "own")
 
-    print(f"\n{'':30} {'first s':>8} {'repeat s':>10} {'faster':>7}")
-    for label, x, y, spec in cases(QUICK if args.quick else CACHED):
+
+def cached():
+    for label, x, y, spec in cases(CACHED):
         with tempfile.TemporaryDirectory() as os.environ["BSBS_CACHE"]:
-            calls = [partial(resample, x, y, spec, seed=seed) for seed in range(3)]
-            pairs = np.array([[timed(call), timed(call)] for call in calls])
-        first, repeat = np.median(pairs, axis=0)
-        print(f"{label} {first:8.3f} {repeat:10.3f} {np.median(pairs[:, 0] / pairs[:, 1]):6.0f}x", flush=True)
+            runs = {
+                run: map(lambda seed, args=(x, y, spec): resample(*args, seed=seed), range(3))
+                for run in ("first", "repeat")
+            }
+            report(label, alternate({run: partial(next, own) for run, own in runs.items()}), "first", "repeat")
+
+
+def cleaner(rows=200_000, checked=5000):
+    """One run. imbalanced-learn's time is that of scikit-learn's search for some of the rows, scaled to all."""
+    x, y = (part[:rows] for part in load("fraud"))
+    start = clock()
+    kept = resample(x, y, "ENN", seed=0, interpolate=True, cache=False).kept
+    ours, common = clock() - start, np.flatnonzero(y == 0)
+    some = np.random.default_rng(0).choice(common, checked, replace=False)
+    start = clock()
+    near = NearestNeighbors(n_neighbors=4).fit(x).kneighbors(x[some], return_distance=False)
+    own, wrong = (clock() - start) * len(common) / checked, np.isin(some, kept) != (y[near[:, 1:]] == 0).all(1)
+    print(f"ENN on {x.shape}: {ours:.0f} s, imbalanced-learn {own:.0f} s; {wrong.sum()} of {checked:,} rows differ")
+
+
+def folds():
+    """Only the wall clock of an idle machine can show this. Leave `OMP_NUM_THREADS` unset."""
+    for label, x, y, spec in cases({"adult": ["SMOTEENN", "GAN"]}):
+        tasks = [(np.flatnonzero(np.arange(len(y)) % 5 != fold), parse(spec), fold) for fold in range(5)]
+        found = {}
+
+        def run(worth, args=(x, y, tasks), found=found):
+            with patch.object(adapter, "WORTH_PROCESSES", worth):
+                found[worth] = [(one.kept.tobytes(), one.x.tobytes()) for one in resample_each(*args, cache=False)]
+
+        report(
+            label,
+            alternate({"in turn": partial(run, np.inf), "side by side": partial(run, 0)}),
+            "in turn",
+            "side by side",
+        )
+        print("the same rows" if found[0] == found[np.inf] else "OTHER ROWS")
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (overhead, cached, cleaner, folds)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

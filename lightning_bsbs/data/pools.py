@@ -43,24 +43,21 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
     levels, names = schema.encoder.levels, schema.labels.names
     pools = Pools([], [], y, [], np.empty(0, np.int64))
     resampler = None if recipe.epoch_rows else options.resampler
-    drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    folds = [member % len(training) for member in range(recipe.members)] * recipe.rounds
+    shared = range(len(folds)) if recipe.draws else folds  # outside an ensemble, the members of a fold share their rows
+    tasks = {}
+    for which in dict.fromkeys(shared):
+        own = recipe.draws[which % len(recipe.draws)] if recipe.draws else None
+        tasks[which] = training[folds[which]], resampling.parse([resampler, own]), (schema.seed + which) % 2**32
+    resampled = {which: task for which, task in tasks.items() if task[1]}
+    interpolate = options.interpolate and levels is None
+    results = resampling.resample_each(
+        x, y, list(resampled.values()), levels=levels, interpolate=interpolate, names=names, cache=options.cache
+    )
 
-    def draw(rows: np.ndarray, own: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """A member's rows, and for each the real row whose weight it has."""
-        steps = [step for spec in (resampler, own) if spec is not None for step in resampling.parse(spec)]
-        if not steps:
-            rows = _bootstrap(rows, y, seed) if recipe.draws and recipe.rounds == 1 else rows
-            return rows, rows
-        result = resampling.resample(
-            None if x is None else x[rows],
-            y[rows],
-            steps,
-            seed=seed,
-            levels=levels,
-            interpolate=options.interpolate and levels is None,
-            names=names,
-            cache=options.cache,
-        )
+    # A member's rows, and for each the real row whose weight it has.
+    drawn: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    for (which, (rows, steps, _)), result in zip(resampled.items(), results, strict=True):
         new = np.arange(len(result.y)) + len(pools.y)
         pools.y = np.concatenate([pools.y, result.y])
         pools.origins = np.concatenate([pools.origins, rows[result.source]])
@@ -69,17 +66,17 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
         if not drawn:
             pools.notes.append(_change(resampling.describe(steps), y[rows], pools.y[pool], names))
         pools.notes += [note for note in result.notes if note not in pools.notes and len(pools.notes) < 10]
-        return pool, rows[np.concatenate([result.kept, result.source])]
+        drawn[which] = pool, rows[np.concatenate([result.kept, result.source])]
+    for which in tasks.keys() - drawn:
+        rows, _, seed = tasks[which]
+        rows = _bootstrap(rows, y, seed) if recipe.draws and recipe.rounds == 1 else rows
+        drawn[which] = rows, rows
 
     for turn in range(recipe.rounds):
         members = []
         for member in range(recipe.members):
-            fold, number = member % len(training), turn * recipe.members + member
-            which = number if recipe.draws else fold  # outside an ensemble, the members of a fold share their rows
-            if which not in drawn:
-                own = recipe.draws[number % len(recipe.draws)] if recipe.draws else None
-                drawn[which] = draw(training[fold], own, (schema.seed + which) % 2**32)
-            rows, lenders = drawn[which]
+            number = turn * recipe.members + member
+            rows, lenders = drawn[shared[number]]
             own_weights = None if weights is None else (weights[lenders] / weights[lenders].mean()).astype(np.float32)
             members.append(Member(rows, SEEDS_APART * schema.seed + number, own_weights))
         pools.rounds.append(members * recipe.copies)

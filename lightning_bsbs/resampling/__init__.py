@@ -2,14 +2,24 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lightning_bsbs.resampling.adapter import resample
+from lightning_bsbs.resampling.adapter import resample, resample_each
 from lightning_bsbs.resampling.rows import Resampled
 from lightning_bsbs.resampling.specs import BaggedSMOTE, Step, describe, parse
 
 if TYPE_CHECKING:
     from lightning_bsbs.resampling.generative import GANOverSampler, VAEOverSampler
 
-__all__ = ["BaggedSMOTE", "GANOverSampler", "Resampled", "Step", "VAEOverSampler", "describe", "parse", "resample"]
+__all__ = [
+    "BaggedSMOTE",
+    "GANOverSampler",
+    "Resampled",
+    "Step",
+    "VAEOverSampler",
+    "describe",
+    "parse",
+    "resample",
+    "resample_each",
+]
 
 
 def __getattr__(name: str) -> Any:

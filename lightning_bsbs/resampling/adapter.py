@@ -1,9 +1,12 @@
 """Run a chain of resamplers, and keep track of where each row came from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache as once
+from functools import partial
 from importlib import import_module
+from math import prod
+from multiprocessing import current_process
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +20,50 @@ from lightning_bsbs.support.cache import remember
 
 if TYPE_CHECKING:
     from lightning_bsbs.resampling.job import Job
+
+WORTH_PROCESSES = 30.0
+"""The estimated seconds from which worker processes pay. Starting them takes several."""
+SLEEPING_THREADS = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
+"""Workers keep all their threads, whose number decides rounding and ties. So idle ones must leave the cores free."""
+Task = tuple[np.ndarray, list[Step], int]
+"""Some rows, their steps and a seed."""
+
+
+def resample_each(x: np.ndarray | None, y: np.ndarray, tasks: Sequence[Task], **options: Any) -> list[Resampled]:
+    """`resample` for each task. Slow ones run side by side."""
+    columns = 0 if x is None else width(prod(x.shape[1:]), options.get("levels"))
+    jobs = _jobs([(steps, np.bincount(y[rows])) for rows, steps, _ in tasks], columns, options.get("names"))
+    run = partial(_resample_task, x, y, options)
+    if jobs == 1:
+        return list(map(run, tasks))
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    workers = ProcessPoolExecutor(jobs, env=SLEEPING_THREADS)
+    try:
+        return list(workers.map(run, tasks))
+    finally:
+        workers.shutdown(kill_workers=True)
+
+
+def _resample_task(x: np.ndarray | None, y: np.ndarray, options: dict[str, Any], task: Task) -> Resampled:
+    rows, steps, seed = task
+    return resample(None if x is None else x[rows], y[rows], steps, seed=seed, **options)
+
+
+def _jobs(chains: list[tuple[list[Step], np.ndarray]], columns: int, names: Sequence[object] | None) -> int:
+    """How many of these chains, each with its class counts, are to run at once."""
+    import joblib
+
+    seconds, memory = 0.0, 0.0
+    for steps, counts in chains:
+        parts = [part for step in steps for part in _parts(step)]
+        if np.count_nonzero(counts) < 2 or not all(planning.is_known(part.sampler) for part in parts):
+            return 1  # a user's resampler may keep state
+        for _, own_seconds, own_memory in _costs(parts, counts, columns, _names(counts, names)):
+            seconds, memory = seconds + own_seconds, max(memory, own_memory)
+    if seconds <= WORTH_PROCESSES or current_process().name != "MainProcess":  # a comparison has the cores already
+        return 1
+    return int(np.clip(planning.free_memory() / (2 * memory + 2**29), 1, min(len(chains), joblib.cpu_count())))
 
 
 def resample(
@@ -49,7 +96,7 @@ def resample(
     if len(flat) != len(y) or (x is not None and levels is not None and len(levels) != flat.shape[1]):
         raise UsageError(f"x has shape {flat.shape}, which must match the {len(y)} labels and the levels {levels}.")
     counts = np.bincount(y)
-    names = [str(name) for name in (range(len(counts)) if names is None else names)]
+    names = _names(counts, names)
     steps = [part for step in parse(spec) for part in _parts(step)]
     result = Resampled(np.arange(len(y)), np.empty((0, flat.shape[1]), np.float32), y[:0], y[:0], [])
     if steps and np.count_nonzero(counts) < 2:
@@ -103,11 +150,21 @@ def _refuse_what_cannot_work(
                 "Use ROS or RUS, which work by index, or class weights."
             )
         require_finite(x, reader.name)
+    for step, seconds, memory in _costs(steps, counts, width, names):
+        planning.refuse_if_too_big(step, seconds, memory)
+
+
+def _costs(steps: list[Step], counts: np.ndarray, width: int, names: list[str]) -> Iterator[tuple[Step, float, float]]:
+    """Each step of a chain, with its seconds and its bytes."""
     for step in steps:
         sizes, _ = planning.goals(step, counts, names)
         sizes = counts if sizes is None else sizes
-        planning.refuse_if_too_big(step, *planning.cost(step.sampler, counts, sizes, width))
+        yield step, *planning.cost(step.sampler, counts, sizes, width)
         counts = sizes
+
+
+def _names(counts: np.ndarray, names: Sequence[object] | None) -> list[str]:
+    return [str(name) for name in (range(len(counts)) if names is None else names)]
 
 
 def _compose(first: Resampled, then: Resampled) -> Resampled:

@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.resampling import planning
+from lightning_bsbs.resampling.cleaners import clean
 from lightning_bsbs.resampling.internals import kind
 from lightning_bsbs.resampling.rows import Resampled, Space, find, nearest, require_finite
 from lightning_bsbs.resampling.specs import BaggedSMOTE, Step
@@ -147,10 +148,10 @@ class Job:
             self._limit(self.sampler, f"there are {len(self.y)} rows", n_neighbors=len(self.y) - 1)
         if not goals:
             self.sampler.set_params(sampling_strategy=planning.in_codes(self.sampler.sampling_strategy, self.names))
+        if planning.searches_once(self.sampler, *self.z.shape):
+            return np.sort(clean(self.sampler, self.z, self.y))
         self.sampler.fit_resample(self.z, self.y)
-        chosen = np.zeros(len(self.y), bool)
-        chosen[self.sampler.sample_indices_] = True
-        return np.flatnonzero(chosen)
+        return np.unique(self.sampler.sample_indices_)
 
     def _cluster(self, goals: dict[int, int]) -> tuple[np.ndarray, Made]:
         kept, made = [np.flatnonzero(~np.isin(self.y, list(goals)))], []

@@ -16,6 +16,15 @@ from lightning_bsbs.resampling.specs import BaggedSMOTE, Step
 TINY = 20
 LEAST_KEPT = 50
 MAX_SECONDS = 3600
+MANY_ROWS, FEW_COLUMNS = 10_000, 8
+"""With fewer rows any search is quick, and with so few columns scikit-learn's tree is the quickest."""
+EDITORS = (
+    "EditedNearestNeighbours",
+    "RepeatedEditedNearestNeighbours",
+    "AllKNN",
+    "TomekLinks",
+    "NeighbourhoodCleaningRule",
+)
 
 
 def by_index(sampler: Any) -> bool:
@@ -30,6 +39,14 @@ def is_known(sampler: Any) -> bool:
     """Whether we know what the sampler does. A user's own code, or a subclass, may do anything."""
     ours = type(sampler).__module__.startswith(("imblearn.", "lightning_bsbs."))
     return ours and kind(sampler) != "bypass"
+
+
+def searches_once(sampler: Any, rows: float, width: int) -> bool:
+    """Whether `cleaners` does the sampler's work."""
+    plain = isinstance(getattr(sampler, "n_neighbors", 1), int) and not getattr(sampler, "edited_nearest_neighbours", 0)
+    return (
+        type(sampler).__name__ in EDITORS and is_known(sampler) and plain and rows >= MANY_ROWS and width > FEW_COLUMNS
+    )
 
 
 def goals(step: Step, counts: np.ndarray, names: Sequence[object]) -> tuple[np.ndarray | None, list[str]]:
@@ -93,6 +110,8 @@ def cost(sampler: Any, counts: np.ndarray, sizes: np.ndarray, width: int) -> tup
 
     seconds, memory = 0.0, 0.0
     match type(sampler).__name__ if is_known(sampler) else None:
+        case str() if searches_once(sampler, rows, width):
+            seconds = pair * rows**2 / 4
         case "SMOTE" | "BaggedSMOTE":
             seconds = search(before, before)
         case "SMOTENC" | "SMOTEN":
@@ -117,7 +136,9 @@ def cost(sampler: Any, counts: np.ndarray, sizes: np.ndarray, width: int) -> tup
         case "InstanceHardnessThreshold":
             seconds = 1 + 1e-3 * rows
         case "VAEOverSampler" | "GANOverSampler":
-            seconds = sampler.steps * (3e-3 + 5e-6 * width)
+            seconds = (
+                sampler.steps * (3e-3 + 5e-6 * width) + pair * np.sum((after - before) * before.clip(max=8192)) / 2
+            )
         case str() if kind(sampler) == "clean-sampling":
             seconds = search(rows, rows)
     return seconds, memory + 4.0 * width * (3 * rows + 4 * made)

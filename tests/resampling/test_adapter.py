@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 
+import joblib
 import numpy as np
 import pytest
 from imblearn import FunctionSampler, combine
@@ -12,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.preprocessing import StandardScaler
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.resampling import BaggedSMOTE, describe, parse, planning, resample, tracing
+from lightning_bsbs.resampling import BaggedSMOTE, adapter, describe, parse, planning, resample, tracing
 from lightning_bsbs.resampling.specs import names
 from tests.resampling.test_contract import check, table
 
@@ -267,3 +268,17 @@ for spec, unneeded in ((None, "sklearn"), ("SMOTE", "torch"), ("VAE", "lightning
     assert unneeded not in sys.modules, spec
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_folds_side_by_side_give_the_rows_of_one_after_another(monkeypatch):
+    x, y = table([300, 60])
+    steps = parse(["ADASYN:0.5", "ENN", "ClusterCentroids"])
+    tasks = [(np.flatnonzero(np.arange(len(y)) % 3 != fold), steps, fold) for fold in range(3)]
+    chains = [(steps, np.bincount(y))] * 3
+    assert adapter._jobs(chains, 3, None) == 1
+    monkeypatch.setattr(adapter, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(adapter.planning, "free_memory", lambda: 2**40)
+    assert adapter._jobs(chains, 3, None) == 2
+    for (rows, _, seed), found in zip(tasks, adapter.resample_each(x, y, tasks, cache=False), strict=True):
+        np.testing.assert_equal(vars(found), vars(resample(x[rows], y[rows], steps, seed=seed, cache=False)))
