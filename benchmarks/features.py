@@ -7,7 +7,6 @@ import io
 import json
 import sys
 import tempfile
-import time
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.baseline import command, default_trainer
+from benchmarks.baseline import clock, command, default_trainer
 from benchmarks.store import FOLDER, cell, markdown
 from lightning_bsbs import BSBSCallback, BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule, predict
 from lightning_bsbs.compare import compare
@@ -40,14 +39,12 @@ FITS = {
     "RUSBoost": {"model": {"ensemble": {"class_path": "RUSBoost", "init_args": {"rounds": EPOCHS}}}},
     "images, a tenth as many": {"data": {"path": "photos", "target": None, "drop": None}},
 }
-QUADRATIC = {"SMOTEENN"}
-"""It compares every row with every other, and is left out of the largest size."""
 GRID = {"resampler": [None, "RUS"], "bsbs": [{"k": 0}, {"k": 0.2}, {}]}
 
 
 def make(rows, folder):
     """Orders with prices, dates and categories, of which 5% are returned; a wide table; and JPEG files."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(15)
     x = rng.normal(size=(rows, 12))
     frame = pd.DataFrame(np.exp(x).round(2)).add_prefix("amount")
     frame["placed"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**6, size=rows), "min")
@@ -73,10 +70,10 @@ def data_options(folder, own):
 
 
 def seconds(job):
-    start = time.perf_counter()
+    start = clock()
     with redirect_stdout(io.StringIO()):
         job()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def python_fit(data, model=None, bsbs=None):
@@ -96,11 +93,9 @@ def configured(subcommand, config, scratch, *args):
     return command(subcommand, "--config", path, *args)
 
 
-def jobs(rows, folder, scratch):
+def jobs(folder, scratch):
     """For each feature, its command and its call from Python."""
     for name, options in FITS.items():
-        if name in QUADRATIC and rows > 50_000:
-            continue
         options = options | {"data": data_options(folder, options.get("data", {}))}
         trainer = {"max_epochs": EPOCHS, "default_root_dir": str(folder / "runs" / name)}
         yield (
@@ -132,7 +127,7 @@ if __name__ == "__main__":
         if not (folder := FOLDER / f"orders_{rows}").exists():
             make(rows, folder)
         with tempfile.TemporaryDirectory() as scratch:
-            for name, shell, call in jobs(rows, folder, scratch):
+            for name, shell, call in jobs(folder, scratch):
                 pair = cell(f"features/{rows}/{name}", lambda shell=shell, call=call: [shell(), seconds(call)])
                 found.setdefault(name, {})[f"{rows:,} rows"] = "{:.0f} / {:.1f}".format(*pair)
                 print(rows, name, found[name][f"{rows:,} rows"], file=sys.stderr, flush=True)

@@ -37,10 +37,15 @@ def _fit(log_probs: np.ndarray, truth: Truth, prior: np.ndarray, doubt: float) -
     weights = truth.weights / truth.weights[y == lightest].mean()  # the evidence lies in the rarest class's rows
     counts, anchor = np.bincount(y, weights), np.log(prior)
     evidence = np.ascontiguousarray((log_probs[:, present] - anchor[present]).T)  # class by class is far quicker
-    right, start = evidence[y, np.arange(len(y))], anchor[present]
+    # Around its usual level in each class's own rows, so that a change of scale needs little change of the biases.
+    usual = np.bincount(y, weights * evidence[y, np.arange(len(y))]) / counts
+    evidence -= usual[:, None]
+    right, start = evidence[y, np.arange(len(y))], anchor[present] + usual
     spill = weights * doubt / (counts[y] + 2)
     own = right @ (weights - spill) + (evidence.sum(0) - right) @ spill / (len(present) - 1)
-    unit = 1 / np.sqrt(np.append(counts, counts.min()))  # so that rare classes converge as fast as common ones
+    unit = 1 / np.sqrt(
+        np.append(counts, counts.sum() - counts.max())
+    )  # so that rare classes converge as fast as common ones
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         shift, log_scale = values[:-1] * unit[:-1], values[-1] * unit[-1]
@@ -58,5 +63,6 @@ def _fit(log_probs: np.ndarray, truth: Truth, prior: np.ndarray, doubt: float) -
     found = minimize(cost, np.zeros(len(unit)), jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 1e-3})
     best = found.x * unit
     scale, shift = float(np.exp(best[-1])), np.zeros(len(prior))
-    shift[present] = best[:-1] - np.average(best[:-1], weights=counts)
+    moved = best[:-1] + (1 - scale) * usual
+    shift[present] = moved - np.average(moved, weights=counts)
     return scale, anchor * (1 - scale) + shift

@@ -77,28 +77,48 @@ class _Additive:
 
     def evidence(self, cross: Cross) -> float:
         """By how many standard deviations the cross foretells what the model gets wrong."""
-        _, slope, curvature = self._newton(cross)
+        *_, slope, curvature = self._newton(cross)
         return slope / curvature**0.5
 
     def absorb(self, cross: Cross, share: float = 1.0) -> None:
-        effects, slope, curvature = self._newton(cross)
-        self.logits[self.free] += share * min(max(slope / curvature, 0), 1) * effects
+        cells, effects, slope, curvature = self._newton(cross)
+        self.logits[self.free] += (share * min(max(slope / curvature, 0), 1) * effects).T.take(cells, axis=1)
         self._update()
 
     def _update(self) -> None:
         odds = np.exp(self.logits - self.logits.max(0))
         p = (odds / odds.sum(0))[self.free]
-        self.errors, self.variances = self.truth[self.free] - p, p * (1 - p)
+        self.errors, self.variances = (self.truth[self.free] - p).T.copy(), (p * (1 - p)).T.copy()
 
-    def _newton(self, cross: Cross) -> tuple[np.ndarray, float, float]:
-        """Each row's effects, and the log likelihood's slope and curvature along them."""
+    def _newton(self, cross: Cross) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """Each row's cell, each cell's effects, and the log likelihood's slope and curvature along them."""
         joint = sum(self.codes[column] * len(self.parts) ** place for place, column in enumerate(cross))
-        sums = other_parts(pd.factorize(joint)[0], self.parts, [*self.errors, *self.variances])
-        effects = sums[: len(self.errors)] / (sums[len(self.errors) :] + DOUBT)
-        return effects, float((effects * self.errors).sum()), float((effects**2 * self.variances).sum()) + 1e-9
+        cells = Cells(np.asarray(joint), self.parts)
+        errors, variances = cells.sums(self.errors), cells.sums(self.variances)
+        effects = cells.others(errors) / (cells.others(variances) + DOUBT)
+        slope, curvature = np.einsum("ij,ij->", effects, errors), np.einsum("ij,ij,ij->", effects, effects, variances)
+        return cells.of_rows, effects, float(slope), float(curvature) + 1e-9
 
 
-def other_parts(values: np.ndarray, parts: np.ndarray, amounts: Sequence[np.ndarray]) -> np.ndarray:
-    """For each of the `amounts` and each row, the sum over the rows that share its value but not its part."""
-    cells = values * PARTS + parts
-    return np.stack([np.bincount(values, own)[values] - np.bincount(cells, own)[cells] for own in amounts])
+class Cells:
+    """The sets of rows that share a value and a part. They are mostly far fewer than the rows."""
+
+    def __init__(self, values: np.ndarray, parts: np.ndarray) -> None:
+        self.of_rows, cells = pd.factorize(values * PARTS + parts)
+        self.values = pd.factorize(cells // PARTS)[0]
+
+    def sums(self, amounts: np.ndarray) -> np.ndarray:
+        """From `[rows, kinds]` to `[cells, kinds]`."""
+        return _sums(self.of_rows, amounts)
+
+    def others(self, sums: np.ndarray) -> np.ndarray:
+        """For each cell, the total of those that share its value but not its part."""
+        return _sums(self.values, sums).take(self.values, axis=0) - sums
+
+
+def _sums(groups: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    if amounts.shape[1] == 1:
+        return np.bincount(groups, amounts[:, 0])[:, None]
+    from scipy.sparse import csc_array  # slow to import, and predicting does without
+
+    return csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1))) @ amounts

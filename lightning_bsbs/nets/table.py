@@ -226,10 +226,10 @@ class TableMembers(nn.Module):
             logits = torch.baddbmm(logits, head * h.shape[1] ** -0.5, h)
         return logits.mT.flatten(0, 1)
 
-    def alone(self, member: int, x: Tensor) -> Tensor:
-        """One member's logits, at the cost of one."""
+    def alone(self, member: int, x: Tensor, weights: nn.Module | None = None) -> Tensor:
+        """One member's logits, at the cost of one. They may be those under the `weights` of a copy."""
         buffers = {"number": self.number, "power": self.power, "relevance": self.relevance}
-        stacked = dict(self.named_parameters()) | buffers
+        stacked = dict((weights or self).named_parameters()) | buffers
         own = {name: value[member, None] for name, value in stacked.items() if value is not None}
         return torch.func.functional_call(self, own, x.to(self.scale.device))
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, find_crosses, is_smooth, other_parts
+from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, Cells, find_crosses, is_smooth
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.screening import MOST_CELLS, belief
 
@@ -49,8 +49,9 @@ class _TrainingRows(nn.Module):
         return type(self), (self.features.shape[2],)
 
     def forward(self, fingerprints: Tensor, folds: Tensor) -> Tensor:
-        at, known = _find(self.fingerprints, fingerprints)
-        return self.features[folds[:, None] % len(self.features), self.origins[at]] * known[..., None]
+        at = torch.searchsorted(self.fingerprints, fingerprints).clamp(max=len(self.fingerprints) - 1)
+        rows = folds[:, None] % len(self.features) * self.features.shape[1] + self.origins[at]
+        return _rows(self.features.flatten(0, 1), rows, self.fingerprints[at] == fingerprints)
 
 
 class Tallies(nn.Module):
@@ -77,6 +78,8 @@ class Tallies(nn.Module):
     hashes: Tensor
     """Of the values of all folds' crosses, sorted. `features` is in the same order."""
     features: Tensor
+    starts: Tensor
+    """Where the hashes of each bucket start. A bucket is a value of their leading bits."""
     row_mixers: Tensor
 
     def __init__(self, columns: int, crosses: int, classes: int) -> None:
@@ -91,7 +94,9 @@ class Tallies(nn.Module):
         self.register_buffer("features", torch.zeros(1, tally_width(classes), dtype=torch.half))
         self.register_buffer("row_mixers", _mixers(columns), persistent=False)
         self.rows = _TrainingRows(self.width)
+        self.index_hashes()
         self.register_load_state_dict_pre_hook(_take_shapes)
+        self.register_load_state_dict_post_hook(Tallies.index_hashes)
 
     @property
     def has_counts(self) -> bool:
@@ -106,9 +111,9 @@ class Tallies(nn.Module):
         if self.training:
             features = self.rows(self._fingerprint(x), folds)
         else:
-            at, known = _find(self.hashes, self._hash(x, folds))
-            features = (self.features[at] * known[..., None]).flatten(2)
-        return (features.to(x.dtype) - self.mean[folds]).repeat(len(members) // different, 1, 1).mT
+            features = _rows(self.features, *self._find(self._hash(x, folds))).flatten(2)
+        features = features.to(x.dtype).sub_(self.mean[folds])
+        return (features if different == len(members) else features.repeat(len(members) // different, 1, 1)).mT
 
     def fit(self, examples: Examples, levels: Sequence[int]) -> None:
         """Choose each fold's crosses, and count."""
@@ -155,16 +160,40 @@ class Tallies(nn.Module):
                 counted = amounts * np.isin(values, kept, kind="table")
                 hashes.append(distinct[kept])
                 features.append(gain * _describe(np.stack([np.bincount(values, own)[kept] for own in counted]), prior))
-                others = other_parts(values, parts, list(counted))
-                held_out[fold, :, slot] = torch.from_numpy(gain * _describe(others, prior))
+                cells = Cells(values, parts)
+                others = cells.others(cells.sums(counted.T)).T
+                held_out[fold, :, slot] = torch.from_numpy(gain * _describe(others, prior)).half()[cells.of_rows]
         held_out = held_out.flatten(2)
         means = [held_out[fold, rows].float().mean(0, keepdim=True) for fold, rows in enumerate(examples.folds)]
         self.mean, self.rows.features = torch.stack(means).to(self.mean), held_out.to(self.mean.device)
         self.hashes, order = torch.from_numpy(np.concatenate(hashes)).to(self.hashes).sort(stable=True)
         self.features = torch.from_numpy(np.concatenate(features)).to(self.features)[order]
+        self.index_hashes()
         self.rows.fingerprints, order = self._fingerprints(examples.x).sort(stable=True)
         origins = np.concatenate([np.arange(real), [] if examples.origins is None else examples.origins])
         self.rows.origins = torch.from_numpy(origins).to(order)[order]
+
+    def index_hashes(self, *_: Any) -> None:
+        """Make `starts` anew, with a few hashes to a bucket."""
+        self.bits = max(2, len(self.hashes).bit_length() - 2)
+        sizes = torch.bincount(self._bucket(self.hashes), minlength=2**self.bits)
+        self.register_buffer("starts", (sizes.cumsum(0) - sizes).int(), persistent=False)
+        self.halvings = int(sizes.max()).bit_length()
+
+    def _bucket(self, hashes: Tensor) -> Tensor:
+        return hashes // 2 ** (32 - self.bits) + 2 ** (self.bits - 1)
+
+    def _find(self, hashes: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each stands among the known ones, and whether it is there at all.
+
+        It bisects one bucket. Bisecting all of them, as `searchsorted` would, misses the cache at nearly every step.
+        """
+        asked, last = hashes.flatten(), len(self.hashes) - 1
+        at = self.starts.index_select(0, self._bucket(asked))
+        for step in (2**power for power in reversed(range(self.halvings))):
+            at = at.add(self.hashes.index_select(0, (at + (step - 1)).clamp_(max=last)) < asked, alpha=step)
+        at = at.clamp(max=last)
+        return at.view_as(hashes), (self.hashes.index_select(0, at) == asked).view_as(hashes)
 
     def _view(self, x: Tensor) -> Tensor:
         x = x.float()
@@ -217,10 +246,9 @@ def _describe(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return np.column_stack([2 - 2 / np.sqrt(1 + total), *evidence])
 
 
-def _find(known: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each value stands among the sorted `known` ones, and whether it is there at all."""
-    at = torch.searchsorted(known, asked).clamp(max=len(known) - 1)
-    return at, known[at] == asked
+def _rows(features: Tensor, at: Tensor, known: Tensor) -> Tensor:
+    """The features at these places, and 0 for what is not known."""
+    return nn.functional.embedding(at, features).masked_fill_(~known[..., None], 0)
 
 
 def _mixers(*shape: int) -> Tensor:

@@ -69,17 +69,23 @@ class Submodular(Rule):
 
         `own` is a row's lone worth.
         """
-        offered, each = features[offers], np.arange(len(offers))
-        active, worth, squares = np.maximum(offered, 0), own[offers], (offered**2).sum(-1)
-        picks = np.empty(offers.shape[:2], np.int64)
-        picked, picked_squares = np.empty_like(offered[:, :, 0]), np.empty_like(squares[:, :, 0])
-        covered = np.zeros_like(active[:, 0, :1])
-        for line in range(offers.shape[1]):
-            gain = worth[:, line] + self.coverage * np.sqrt(covered + active[:, line]).sum(-1)
+        offers = offers.swapaxes(0, 1)
+        lines, batches, choices = offers.shape
+        offered = features.take(offers, axis=0)
+        active, worth = np.maximum(offered, 0), own.take(offers)
+        squares = np.einsum("...i,...i->...", offered, offered)[..., None]
+        # The product of a row's `left` and another's `right` is their squared distance.
+        left = np.concatenate([offered, squares, np.ones_like(squares)], -1)
+        right = np.concatenate([-2 * offered, np.ones_like(squares), squares], -1).reshape(lines, batches * choices, -1)
+        picks, firsts = np.empty((lines, batches), np.int64), choices * np.arange(batches)
+        picked, covered = np.empty((batches, left.shape[-1], lines), left.dtype), np.zeros_like(active[0, :, :1])
+        coverage = np.full(offered.shape[-1], self.coverage, left.dtype)
+        for line in range(lines):
+            totals = covered + active[line]
+            gain = worth[line] + np.sqrt(totals) @ coverage
             if line:
-                nearest = (picked_squares[:, None, :line] - 2 * offered[:, line] @ picked[:, :line].mT).min(-1)
-                gain += self.diversity * np.sqrt(np.maximum(nearest + squares[:, line], 0))
-            best = each, line, gain.argmax(1)
-            picks[:, line], picked[:, line], picked_squares[:, line] = offers[best], offered[best], squares[best]
-            covered[:, 0] += active[best]
-        return picks
+                gain += self.diversity * np.sqrt(np.abs((left[line] @ picked[..., :line]).min(-1)))
+            best = picks[line] = firsts + gain.argmax(1)
+            picked[..., line] = right[line].take(best, axis=0)
+            covered = totals.reshape(batches * choices, 1, -1).take(best, axis=0)
+        return np.take_along_axis(offers.reshape(lines, -1), picks, 1).T

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.inputs.rows import Rows
@@ -15,24 +16,29 @@ from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
 from lightning_bsbs.support.processes import once
 
+BLOCK = 2**20
+"""So many features stay in the processor's cache."""
+
 
 def probe(predictor: Predictor, rows: Rows, member: int, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A member's class probabilities for some training rows, and what its last linear layer sees of them."""
-    net = learner_of(predictor.net)
-    net = net.average if isinstance(net, Averaged) else net
-    return once(lambda: _look(replace(predictor, net=net), member, inputs_and_label(rows[Draw(which)])[0]))
+    return once(lambda: _look(predictor, member, inputs_and_label(rows[Draw(which)])[0]))
 
 
 def _look(predictor: Predictor, member: int, x: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    net = predictor.net
-    if isinstance(net, TableMembers):  # it has no last layer, and too many members to run all for one
-        with evaluating(net):
-            probabilities = net.alone(member, x).float().softmax(-1).cpu().numpy()
-        return probabilities, probabilities
+    learner = learner_of(predictor.net)
+    live, net = (learner.live, learner.average) if isinstance(learner, Averaged) else (learner, learner)
+    if isinstance(live, TableMembers):  # it has no last layer, and too many members to run all for one
+        with evaluating(live):
+            if live.tallies:
+                live.tallies.train()  # for the counts that these rows train with, which lack their own labels
+            blocks = x.split(max(1, BLOCK // live.scale.shape[2]))
+            chances = torch.cat([live.alone(member, block, net).float().T.softmax(0).T for block in blocks])
+        return (chances.cpu().numpy(),) * 2
     seen: list[Tensor] = []
     linear = [layer for layer in net.modules() if isinstance(layer, nn.Linear | StackedLinear)]
     hooks = [layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])) for layer in linear]
-    chances = predictor.infer([x]).float().softmax(-1)
+    chances = replace(predictor, net=net).infer([x]).float().softmax(-1)
     for hook in hooks:
         hook.remove()
     whole = seen and len(seen[-1]) == predictor.members * len(x)

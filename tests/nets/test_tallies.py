@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.nets import TableNet, Task, tallies
+from lightning_bsbs.nets.crosses import Cells
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.tallies import Tallies
 
@@ -152,3 +153,22 @@ def test_integers_that_are_codes_need_no_option():
     frame, y = pd.DataFrame({"shop": 10_000 + shop, "amount": rng.normal(size=5000)}), (rng.random(600) < 0.2)[shop]
     model = BSBSClassifier("fast", max_epochs=3, random_state=0).fit(frame[:4000], y[:4000])
     assert roc_auc_score(y[4000:], model.predict_proba(frame[4000:])[:, 1]) > 0.98
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 3000])
+def test_the_lookup_finds_what_a_search_of_all_hashes_finds(size):
+    rng, module = np.random.default_rng(size), Tallies(1, 1, 2)
+    known = np.sort(np.append(rng.integers(-(2**31), 2**31, size), [7] * (size // 100))).astype(np.int32)
+    asked = np.concatenate([known, known + 1, known - 1, [-(2**31), 2**31 - 1]]).astype(np.int32)
+    module.load_state_dict(module.state_dict() | {"hashes": torch.from_numpy(known)})
+    at, found = module._find(torch.from_numpy(asked))
+    assert found.tolist() == np.isin(asked, known).tolist()
+    assert at[found].tolist() == np.searchsorted(known, asked[found]).tolist()
+
+
+@pytest.mark.parametrize("kinds", [1, 3])
+def test_cells_sum_the_rows_of_the_same_value_in_other_parts(kinds):
+    rng = np.random.default_rng(0)
+    values, parts, amounts = rng.integers(9, size=200) ** 9, rng.integers(10, size=200), rng.random((200, kinds))
+    cells, counted = Cells(values, parts), (values[:, None] == values) & (parts[:, None] != parts)
+    np.testing.assert_allclose(cells.others(cells.sums(amounts))[cells.of_rows], counted @ amounts)
