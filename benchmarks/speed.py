@@ -1,20 +1,21 @@
 """The engine against plain Lightning, on the paper's Adult network: `python -m benchmarks.speed [PART ...]`."""
 
-import sys
+import argparse
+import tempfile
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
+from benchmarks import features
 from benchmarks.baseline import adult, alternate, default_trainer, plain_fit, ratio
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.nets import MLP, Task
 from lightning_bsbs.selection import BSBS
 from lightning_bsbs.selection.schedule import Member, Schedule
-
-EPOCHS = 5
 
 
 class Batches:
@@ -42,14 +43,14 @@ DATASETS = {
 }
 
 
-def own_loader_fit(x, y, val):
+def own_loader_fit(x, y, val, epochs):
     train, net = TensorDataset(x, y), MLP().build(Task([x.shape[1]], 2))
     loaders = DataLoader(train, 64, sampler=BSBSSampler(train)), DataLoader(TensorDataset(*val), 64)
-    with default_trainer(max_epochs=EPOCHS, callbacks=[BSBSCallback(k=0.2)]) as trainer:
+    with default_trainer(max_epochs=epochs, callbacks=[BSBSCallback(k=0.2)]) as trainer:
         trainer.fit(ImbalancedClassifier(net), *loaders)
 
 
-def our_fit(x, y, val, selection, epochs=EPOCHS, dataset=None, **model):
+def our_fit(x, y, val, selection, epochs, dataset=None, **model):
     if dataset:
         data = ImbalancedDataModule.from_datasets(dataset(x, y), dataset(*val), batch_size=64, verbose=False)
     else:
@@ -58,14 +59,14 @@ def our_fit(x, y, val, selection, epochs=EPOCHS, dataset=None, **model):
         trainer.fit(ImbalancedClassifier(MLP(), **model), data)
 
 
-def training(x, y, val):
+def training(x, y, val, epochs):
     jobs = {
-        "plain Lightning": lambda: plain_fit(x, y, EPOCHS),
-        "own loader": lambda: own_loader_fit(x, y, val),
-        "bag of ten": lambda: our_fit(x, y, val, {"k": 0}, ensemble="Bagging"),
+        "plain Lightning": lambda: plain_fit(x, y, epochs),
+        "own loader": lambda: own_loader_fit(x, y, val, epochs),
+        "bag of ten": lambda: our_fit(x, y, val, {"k": 0}, epochs, ensemble="Bagging"),
     }
     for name, dataset in {"arrays": None, **DATASETS}.items():
-        jobs[name] = partial(our_fit, x, y, val, {"k": 0.2}, dataset=dataset)
+        jobs[name] = partial(our_fit, x, y, val, {"k": 0.2}, epochs, dataset=dataset)
         jobs[f"{name}, 13 members"] = partial(jobs[name], members=13)
     seconds = alternate(jobs)
     for name in jobs:
@@ -79,6 +80,17 @@ def selection(x, y, val):
     seconds = alternate({name: partial(our_fit, x[:8000], y[:8000], val, rule, 6) for name, rule in rules.items()}, 15)
     for name in list(rules)[1:]:
         print(f"{name}: {100 * (ratio(seconds, name, 'k 0') - 1):+.1f}% over k 0")
+
+
+def costs(rows=5000):
+    """Two costly fits of `features`, beside its plain one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        features.make(rows, folder := Path(scratch, "orders"))
+        fits = {name: features.FITS[name] for name in ("CSV", "30 classes", "submodular selection")}
+        fits = {name: own | {"data": features.data_options(folder, own.get("data", {}))} for name, own in fits.items()}
+        seconds = alternate({name: partial(features.python_fit, **own) for name, own in fits.items()})
+    for name in fits:
+        print(f"{name}: {median(seconds[name]):.1f} s, {ratio(seconds, name, 'CSV'):.2f}x")
 
 
 def planning(rows=10_000_000):
@@ -97,8 +109,16 @@ def planning(rows=10_000_000):
 
 
 if __name__ == "__main__":
-    data = adult()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--epochs", type=int, default=5, help="of the part training")
+    args, data = parser.parse_args(), adult()
     our_fit(*data, {}, epochs=1)
-    parts = {"training": partial(training, *data), "selection": partial(selection, *data), "planning": planning}
-    for name in sys.argv[1:] or parts:
+    parts = {
+        "training": partial(training, *data, args.epochs),
+        "selection": partial(selection, *data),
+        "costs": costs,
+        "planning": planning,
+    }
+    for name in args.parts or parts:
         parts[name]()
