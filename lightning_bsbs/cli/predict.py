@@ -12,7 +12,8 @@ from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
 from lightning_bsbs.inputs.samples import is_table
-from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.model.explaining import ALL_ROWS
+from lightning_bsbs.model.metrics import Outcome, flagged
 from lightning_bsbs.model.predictor import Predictor, load
 
 DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTING)]
@@ -21,7 +22,7 @@ DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTIN
 
 def suffices(args: list[str]) -> bool:
     """Whether the options need no Trainer and no config."""
-    known = typed(args, "ckpt_path", "output", "overwrite", "mix", "model.aim", "model.costs", *DATA)
+    known = typed(args, "ckpt_path", "output", "overwrite", "reasons", "mix", "model.aim", "model.costs", *DATA)
     return "--ckpt_path" in args and all(arg in known for arg in args if arg.startswith("--") or arg == "-c")
 
 
@@ -36,6 +37,7 @@ def main(args: list[str]) -> int:
     config = parser.read(args)
     check_output(config)
     options = DataOptions(**config.data, mix=config.mix)
+    options.reasons = config.reasons
     predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
     if predictor.schema and predictor.schema.encoder.pretrained and torch.cuda.is_available():
         options.device = torch.device("cuda")
@@ -44,12 +46,13 @@ def main(args: list[str]) -> int:
         print(note)
     if part.rows.slow and torch.cuda.is_available():  # a table is done before a GPU has started
         predictor.net.cuda()
-    write(predictor, part, predictor.assess(part, options.num_workers or 0), config.output)
+    write(predictor, part, predictor.assess(part, options.num_workers or 0), config.output, config.reasons)
     return 0
 
 
 def add_output(parser: Parser) -> None:
     parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV or Parquet file.")
+    parser.add_argument("--reasons", type=int, default=0, help="predict: add so many of each row's strongest reasons.")
     parser.add_argument("--overwrite", type=bool, default=False, help="predict: replace an existing --output.")
 
 
@@ -74,8 +77,15 @@ def check_output(config: Any) -> None:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
 
 
-def write(predictor: Predictor, part: Part, outcome: Outcome, output: str) -> None:
-    tables.write_table(predictor.frame(part, outcome), output)
+def write(predictor: Predictor, part: Part, outcome: Outcome, output: str, reasons: int) -> None:
+    for note in predictor.drift(part):
+        print(note)
+    tables.write_table(predictor.frame(part, outcome, reasons), output)
     print(f"Wrote {len(outcome.y):,} predictions to {output}")
+    count, held = int((outcome.predictions == outcome.positive).sum()), predictor.verdict.held
+    before = f", against {flagged(held):.1%} in validation" if held else ""
+    print(f"{count:,} of them ({flagged(outcome):.1%}) are {predictor.labels.names[outcome.positive]}{before}.")
+    if reasons and len(outcome.y) > ALL_ROWS:
+        print(f"In a file of over {ALL_ROWS:,} rows, only those get reasons.")
     if outcome.shortfall:
         print(outcome.shortfall)

@@ -41,10 +41,10 @@ TRAINING = (
     *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
 )
 IGNORED = {
-    "fit": ("output", "overwrite", "data.carry"),
-    "validate": ("output", "overwrite", "data.carry", *TRAINING),
-    "test": ("output", "overwrite", "data.carry", *TRAINING),
-    "predict": ("data.group", "data.weight", *TRAINING),
+    "fit": ("output", "overwrite", "reasons", "data.carry"),
+    "validate": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
+    "test": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
+    "predict": ("data.slices", "data.group", "data.weight", *TRAINING),
 }
 """What a command refuses where it is typed. In a config, which serves all commands, it is passed over."""
 
@@ -78,7 +78,8 @@ def _run(command: str, parser: Parser, config: Any) -> None:
     warnings.filterwarnings("ignore", "The aim .* is out of reach")  # the results say so
     if command == "predict":
         options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
-        options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output)]
+        options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output, config.reasons)]
+        data.reasons = config.reasons
         make_trainer(**options).predict(model, data, return_predictions=False, ckpt_path=config.ckpt_path)
         return
     root = options["default_root_dir"] or Path.cwd()
@@ -89,7 +90,7 @@ def _run(command: str, parser: Parser, config: Any) -> None:
         if command == "fit":
             _fit(model, data, made, folder, resumed or config.ckpt_path, options)
         else:
-            options["callbacks"].append(Results(folder))
+            options["callbacks"].append(Results(folder, data))
             trainer = make_trainer(**options | {"enable_checkpointing": False})
             score = trainer.test if command == "test" else trainer.validate
             score(model, datamodule=data, ckpt_path=config.ckpt_path, verbose=False)

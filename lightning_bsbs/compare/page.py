@@ -1,13 +1,9 @@
 """`report.html`: one self-contained page."""
 
-import base64
-import io
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from lightning_bsbs import resampling
@@ -16,6 +12,7 @@ from lightning_bsbs.compare.grid import BASELINE, Remedy
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.model.metrics import HEADLINE
 from lightning_bsbs.report.figures import CURVES, canvas, drawing, finish_curves
+from lightning_bsbs.report.pages import as_url, page
 
 MOST_PLOTTED = 50
 
@@ -41,9 +38,9 @@ def render(
                 "cost": _cost(ranking, leaders, metric),
                 **{name: _curves(done, leaders[:2], name) for name in ("precision_recall", "calibration")},
             }
-        images = {name: _as_url(figure) for name, figure in figures.items() if figure}
-    template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html.jinja")
-    return template.render(
+        images = {name: as_url(figure) for name, figure in figures.items() if figure}
+    return page(
+        "comparison",
         title=title,
         metric=metric,
         verdict=verdict(ranking, metric),
@@ -144,9 +141,3 @@ def _cost(ranking: pd.DataFrame, names: Sequence[str], metric: str) -> Figure:
     axes.set(xlabel="seconds of training for one model, as a share of its stack", ylabel=metric)
     axes.legend(fontsize=8)
     return figure
-
-
-def _as_url(figure: Any) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -83,6 +83,7 @@ def compare(
 
     options = DataOptions(**data)
     options.refuse(["test_size", "seed"], "in a comparison, which has folds and seeds of its own")
+    options.refuse(["slices"], "in a comparison")
     given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
     samples = read_all(options)[0]

@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch.utils.data import DataLoader
 
@@ -41,6 +42,8 @@ class Part:
     mix: np.ndarray | None = None
     """The class mix that they stand for, where it is not their own."""
     notes: tuple[str, ...] = ()
+    cells: dict[str, pd.Series] | None = None
+    """The features as the user gave them, where predictions are to be explained."""
 
     @property
     def order(self) -> np.ndarray:
@@ -54,6 +57,12 @@ class Part:
         weights = np.ones(len(self.y)) if self.samples.weights is None else self.samples.weights
         truth = Truth(self.y, weights, self.samples.groups).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
+
+    def whereabouts(self, rows: np.ndarray, names: list[Any]) -> pd.DataFrame:
+        """Where the user finds these rows, and their labels."""
+        origin, ids = self.samples.origin, self.samples.ids
+        columns = {origin.name: origin.iloc[rows].array} | ({} if ids is None else {"id": ids.iloc[rows].array})
+        return pd.DataFrame(columns | {"label": pd.Series(names).take(self.y[rows]).array})
 
     def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> "Loader":
         """For one of our own models, of so many `members`, a table's rows come in batches as large as is quick."""

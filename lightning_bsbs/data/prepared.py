@@ -16,6 +16,7 @@ from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import ENCODERS, Schema, in_use, part_of
 from lightning_bsbs.data.sources import mark_copies, read_labels
 from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
+from lightning_bsbs.data.usual import usual_rows
 from lightning_bsbs.errors import NoEffect, UsageError, listed, require
 from lightning_bsbs.inputs.images import ImageRows
 from lightning_bsbs.inputs.needs import Needs
@@ -112,7 +113,8 @@ def prepare(
     if earlier and earlier.fingerprint == whole.fingerprint() and earlier.settings in (None, settings):
         split = _still_valid(earlier.split, whole, used)
     marks, learnt = encoder.marks(whole.rows), split >= splits.TRAIN
-    real = whole.only(np.flatnonzero(learnt & ~copies)).truth()
+    distinct = whole.only(np.flatnonzero(learnt & ~copies))
+    real = distinct.truth()
     schema = Schema(
         labels,
         encoder,
@@ -125,6 +127,7 @@ def prepare(
         val_marks=marks[:0],
         groups=np.unique([] if real.groups is None else real.groups),
         mix=real.prior(len(labels.names)),
+        usual=usual_rows(distinct, encoder),
     )
     schema, val, test = _held_out(schema, whole, real, sources, options, earlier)
 

@@ -11,7 +11,7 @@ from lightning_bsbs import tables
 from lightning_bsbs.data import splits
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.truth import class_mix
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.arrays import ArrayEncoder, DatasetEncoder, SparseEncoder
 from lightning_bsbs.inputs.encoder import Encoder
 from lightning_bsbs.inputs.images import ImageEncoder, PhotoEncoder
@@ -25,7 +25,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     encoder.kind: encoder
     for encoder in (TableEncoder, ArrayEncoder, SparseEncoder, ImageEncoder, PhotoEncoder, DatasetEncoder, RawEncoder)
 }
-ARRAYS = ("marks", "val_marks", "groups", "mix")
+ARRAYS = ("marks", "val_marks", "groups", "mix", "usual")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,8 @@ class Schema:
     groups: np.ndarray
     mix: np.ndarray
     """The real class mix."""
+    usual: np.ndarray
+    """Made-up rows with each column's usual values. There are none where the rows have no columns."""
     weighted: bool = False
     """Whether the held-out rows were weighted to that mix."""
     tuned_on: int | None = None
@@ -58,19 +60,22 @@ class Schema:
 
     def read(self, source: Any, options: DataOptions, labelled: bool = True) -> Part:
         """More rows of the kind that was trained on. The fit's group, weight and ID columns count if they are there."""
+        require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
+        if options.reasons and not len(self.usual):
+            raise UsageError("Reasons name columns, but this model reads none, or was fitted by release 0.1.0.")
         needed, wanted = (("target", "image"), ("group", "weight")) if labelled else (("image",), ("id",))
         roles = {role: name for role, name in (self.roles | options.roles).items() if role in needed + wanted}
         required = {role: name for role, name in roles.items() if role in needed or name != self.roles.get(role)}
         if isinstance(self.encoder, ArrayEncoder) and tables.is_frame(source):
             source = Arrays(tables.as_frame(source).to_numpy())
-        carry = None if labelled else options.carry
+        carry = options.slices if labelled else options.carry
         samples = read(source, options.reading, required, roles, *self.encoder.columns, carry)
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)
         encoder = self._encoder_for(samples, options)
         part = part_of(samples if labelled else replace(samples, weights=None), y, encoder, options)
         notes = (*part.notes, *encoder.doubts(samples, part.rows, options))
         mix = None if options.mix is None else class_mix(options.mix, self.mix, self.labels)
-        return replace(part, notes=notes, mix=mix)
+        return replace(part, notes=notes, mix=mix, cells=encoder.cells(samples) if options.reasons else None)
 
     def unseen(self, part: Part) -> Part:
         """The part without training rows and the rows of their groups. If that leaves none, it is marked as `seen`."""

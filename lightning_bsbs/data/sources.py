@@ -77,7 +77,7 @@ def read_training(source: Any, options: DataOptions) -> Samples:
         options.refuse(("target", "image", *READING), "for data that is no table")
     if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
         source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
-    samples = read(source, options.reading, options.roles, text=options.verbatim)
+    samples = read(source, options.reading, options.roles, text=options.verbatim, carry=options.slices)
     options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
     return samples
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from lightning_bsbs import tables
 from lightning_bsbs.errors import UsageError, require
@@ -65,6 +66,13 @@ class ArrayEncoder(Encoder):
             row, column = np.argwhere(np.isinf(x))[0]
             raise UsageError(f"X holds inf, or a number too large for float32, in row {row}, column {column}.")
         return TensorRows(x.reshape(shape), y)
+
+    @property
+    def sources(self) -> dict[str, list[int]]:
+        return {f"column {at}": [at] for at in range(self.row_shape[0])} if len(self.row_shape) == 1 else {}
+
+    def cells(self, samples: Samples) -> dict[str, pd.Series]:
+        return {name: pd.Series(samples.inputs[:, at]) for name, (at,) in self.sources.items()}
 
     def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         x = samples.inputs

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from lightning_bsbs.inputs.copies import overlap
 from lightning_bsbs.inputs.needs import Needs
@@ -57,6 +58,11 @@ class Encoder(ABC):
         return None
 
     @property
+    def sources(self) -> dict[str, list[int]]:
+        """For each of the user's columns, the stored ones that it became."""
+        return {}
+
+    @property
     def blocks(self) -> list[Block]:
         """The runs of columns that texts, images or a sparse matrix became. They come first."""
         return []
@@ -89,6 +95,18 @@ class Encoder(ABC):
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         """The same for new samples."""
         return []
+
+    def cells(self, samples: Samples) -> dict[str, pd.Series]:
+        """Each of the `sources`, as the user gave it."""
+        return {}
+
+    def changes(self, new: np.ndarray, usual: np.ndarray) -> dict[str, str]:
+        """How those of the `sources` have changed that have moved far, from stored rows."""
+        return {}
+
+    def without_words(self, name: str, cell: object, x: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """For a cell of text, some of its words, and for each the stored row `x` as it would be without that."""
+        return [], x[:0]
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)  # type: ignore[call-overload]

@@ -37,6 +37,7 @@ class DataOptions:
             class of interest.
         id: A column that names the rows. It is no feature, and `predict` carries it through to its output.
         carry: More columns for `predict` to carry through, features or not. True means all.
+        slices: Columns, features or not, for whose subgroups `fit`, `validate` and `test` also give scores.
         drop: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
         text: Columns to read as free text, whatever they look like.
@@ -77,6 +78,7 @@ class DataOptions:
     mix: float | dict[Any, float] | None = None
     id: str | None = None
     carry: bool | list[str] | str | None = None
+    slices: list[str] | str | None = None
     drop: list[str] | str | None = None
     categorical: list[str] | str | None = None
     text: list[str] | str | None = None
@@ -100,6 +102,8 @@ class DataOptions:
     cache: bool = True
     verbose: bool = True
 
+    reasons = 0
+    """Set by `predict`, which then needs the rows' cells."""
     dtype, device = "float32", torch.device("cpu")
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -77,6 +78,10 @@ class RawEncoder(Encoder):
         return self.frozen.pretrained
 
     @property
+    def sources(self) -> dict[str, list[int]]:
+        return self.frozen.sources
+
+    @property
     def columns(self) -> tuple[list[str], list[str]]:
         return self.frozen.columns
 
@@ -88,6 +93,15 @@ class RawEncoder(Encoder):
 
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         return self.frozen.doubts(samples, table_of(rows), options)
+
+    def cells(self, samples: Samples) -> dict[str, pd.Series]:
+        return self.frozen.cells(samples)
+
+    def changes(self, new: np.ndarray, usual: np.ndarray) -> dict[str, str]:
+        return self.frozen.changes(new, usual)
+
+    def without_words(self, name: str, cell: object, x: np.ndarray) -> tuple[list[str], np.ndarray]:
+        return self.frozen.without_words(name, cell, x)
 
     def state_dict(self) -> dict[str, Any]:
         return {"kind": self.frozen.kind, "state": self.frozen.state_dict()}

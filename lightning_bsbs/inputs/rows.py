@@ -36,14 +36,17 @@ class TensorRows:
         return len(self.x)
 
     def __getitem__(self, draw: Draw) -> tuple[Tensor, Tensor]:
-        x = self.x.take(draw.rows, axis=0)
+        return torch.from_numpy(self.inputs(draw.rows)), torch.from_numpy(self.y.take(draw.rows))
+
+    def inputs(self, rows: np.ndarray) -> np.ndarray:
+        x = self.x.take(rows, axis=0)
         if len(self.widths):
             codes = x[:, self.numbers :].astype(np.int64)
             wide = np.zeros((len(x), self.numbers + self.widths.sum()), x.dtype)
             wide[:, : self.numbers] = x[:, : self.numbers]
             np.put_along_axis(wide, self.starts + codes * (codes < self.widths), 1, axis=1)
-            x = wide
-        return torch.from_numpy(x), torch.from_numpy(self.y.take(draw.rows))
+            return wide
+        return x
 
     @property
     def columns(self) -> int | None:

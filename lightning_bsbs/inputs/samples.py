@@ -49,7 +49,7 @@ class Samples:
     weights: np.ndarray | None = None
     ids: pd.Series | None = None
     carried: pd.DataFrame | None = None
-    """Columns for the output of `predict`, as they were typed."""
+    """Columns for the output of `predict`, or else those of the subgroups, as they were typed."""
     preset: np.ndarray | None = None
     """A split into training, test and unused rows that was made beforehand."""
     notes: tuple[str, ...] = ()
@@ -100,8 +100,9 @@ def read(
     """
     if isinstance(source, Samples):
         return source
+    carried_for = "slices" if "target" in roles else "carry"
     if not is_table(source):
-        for role in [*roles.keys() - {"target", "image"}, *["carry"] * bool(carry)]:
+        for role in [*roles.keys() - {"target", "image"}, *[carried_for] * bool(carry)]:
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
     if isinstance(source, Arrays):
         samples = read(source.x, reading, roles, optional, features) if is_table(source) else _from_array(source.x)
@@ -112,7 +113,7 @@ def read(
         typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
         frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=typed)
         samples = _from_table(frame, source, reading, roles, optional, features)
-        return replace(samples, carried=_carried(frame, carry)) if carry else samples
+        return replace(samples, carried=_carried(frame, carry, carried_for)) if carry else samples
     if isinstance(source, str | os.PathLike):
         found = list_images(folder := Path(source).expanduser())
         notes = tuple(
@@ -153,10 +154,10 @@ def _from_table(
     return replace(samples, kind="images", inputs=files.to_numpy(), origin=files, beside=beside)
 
 
-def _carried(frame: pd.DataFrame, carry: Literal[True] | list[str] | str) -> pd.DataFrame:
+def _carried(frame: pd.DataFrame, carry: Literal[True] | list[str] | str, option: str) -> pd.DataFrame:
     if carry is True:
         return frame
-    return frame[[tables.find_column(frame, name, "--data.carry") for name in columns_in(frame, carry)]]
+    return frame[[tables.find_column(frame, name, f"--data.{option}") for name in columns_in(frame, carry)]]
 
 
 def _from_array(x: Any) -> Samples:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
@@ -54,7 +55,6 @@ class TableEncoder(Encoder):
         return samples.inputs
 
     def cells(self, samples: Samples) -> dict[str, pd.Series]:
-        """The column of each vector."""
         return {feature.name: column for feature, column in self.table.find_columns(self.frame(samples))}
 
     @classmethod
@@ -94,6 +94,11 @@ class TableEncoder(Encoder):
     def levels(self) -> list[int]:
         return [0] * self.width + self.table.levels
 
+    @cached_property
+    def sources(self) -> dict[str, list[int]]:
+        names = [vector.name for vector in self.vectors for _ in range(vector.width)] + self.table.sources
+        return {name: places.tolist() for name, places in pd.Series(names).groupby(names, sort=False).indices.items()}
+
     @property
     def blocks(self) -> list[Block]:
         return [block for vector in self.vectors for block in vector.blocks]
@@ -117,9 +122,8 @@ class TableEncoder(Encoder):
             "Columns:" + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
             *self.table.odd_cells(self.frame(samples), options.reading),
             *(
-                f"Column {column!r} all but gives away the target. If it is known only after the outcome, leave it out "
-                "with --data.drop."
-                for column in tables.giveaways(rows.x[some, self.width :], rows.y[some], self.table)
+                f"Column {column!r} {leak}. If it is known only after the outcome, leave it out with --data.drop."
+                for column, leak in tables.suspects(rows.x[some, self.width :], rows.y[some], self.table).items()
             ),
         ]
 
@@ -139,6 +143,23 @@ class TableEncoder(Encoder):
             for name in self.table.columns
             if len(head) >= 20 and (name in unknown or head[name_key(name)].isna().to_numpy().all())
         ]
+
+    def changes(self, new: np.ndarray, usual: np.ndarray) -> dict[str, str]:
+        found = {}
+        for feature in self.table.features:
+            places = self.sources.get(feature.name, [])
+            if change := tables.change_in(feature, new[:, places], usual[:, places]):
+                found[feature.name] = change
+        return found
+
+    def without_words(self, name: str, cell: object, x: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """Only the n-grams change, since a pretrained encoder would take far longer."""
+        for vector, place in self.places():
+            if vector.name == name and isinstance(vector, NGrams) and (texts := tables.without_each_word(cell)):
+                rows = np.tile(x, (len(texts), 1))
+                rows[:, place] = vector.encode(pd.Series(texts), DataOptions())
+                return list(texts), rows
+        return [], x[:0]
 
     def state_dict(self) -> dict[str, Any]:
         vectors = [[vector.kind, vector.state_dict()] for vector in self.vectors]

@@ -73,6 +73,7 @@ def migrated_schema(state: dict[str, Any], mix: list[float] | None = None) -> di
         "complete": False,
         "val_marks": torch.zeros(0),
         "groups": torch.zeros(0),
+        "usual": torch.zeros(0, 0),
         "mix": torch.tensor(mix or [1 / len(labels["names"]) for _ in labels["names"]]),
     }
 

@@ -102,6 +102,14 @@ class Aim:
         others = np.where(np.arange(len(rule)) == positive, -np.inf, log_probs).argmax(1)
         return np.where(alert, positive, others)
 
+    def for_file(self, log_probs: np.ndarray, weights: np.ndarray, positive: int) -> "Aim":
+        """A share as the number of these rows that make it up. Where that is none, its tuned threshold decides."""
+        if self.name != "top" or self._counts_rows:
+            return self
+        shares = weights[np.argsort(-log_odds(log_probs, positive), kind="stable")] / weights.sum()
+        count = np.count_nonzero(shares.cumsum() - shares / 2 <= self.level)
+        return Aim("top", float(count)) if (self.level or 0) * len(weights) >= 1 and count else self
+
     def cross_fit(
         self, log_probs: np.ndarray, truth: Truth, positive: int, costs: np.ndarray | None, folds: np.ndarray
     ) -> np.ndarray:

@@ -57,6 +57,11 @@ def of_decisions(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, float
     return {name: float(value) for name, value in scores.items() if not np.isnan(value)}
 
 
+def flagged(outcome: Outcome) -> float:
+    """The share of the rows for which the class of interest is predicted."""
+    return float(np.average(outcome.predictions == outcome.positive, weights=outcome.truth.weights))
+
+
 def over_classes(own: ByClass) -> dict[str, float]:
     """The means of the classes' scores. A class without rows has no say."""
     known = {name: values[~np.isnan(values)] for name, values in own.items()}

@@ -17,9 +17,12 @@ from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.data.truth import Truth
 from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
+from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.rows import TensorRows
 from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, Costs, cost_matrix
+from lightning_bsbs.model.explaining import FEWEST_ROWS, Explainer
 from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.model.verdict import Verdict
@@ -44,21 +47,24 @@ class Predictor:
     rounds: int = 1
     averaging: float = 0.0
 
-    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Any, reasons: int = 0, **options: Any) -> pd.DataFrame:
         """One row for each of the data's, in order: `prediction`, and `p_<label>` for each class.
 
         Args:
             data: Any table, a record, an array or a folder of images. A pandas DataFrame keeps its index.
+            reasons: Adds so many of each row's strongest reasons, as `reason_1` and on.
             options: `id` and `carry`, columns to carry through; `mix`, the class shares expected in use; `transform`,
                 where training had one as an object; and for an ambiguous file, those that `ImbalancedDataModule` has.
         """
         for name in options.keys() - set(PREDICTING):
             raise NoEffect(name, "on a prediction")
-        part = self.read(data, DataOptions(**options, cache=False, verbose=False))
+        settings = DataOptions(**options, cache=False, verbose=False)
+        settings.reasons = reasons
+        part = self.read(data, settings)
         outcome = self.assess(part)
-        for note in filter(None, [*part.notes, outcome.shortfall]):
+        for note in filter(None, [*part.notes, *self.drift(part), outcome.shortfall]):
             warnings.warn(note, stacklevel=2)
-        frame = self.frame(part, outcome)
+        frame = self.frame(part, outcome, reasons)
         return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
     def read(self, data: Any, options: DataOptions) -> Part:
@@ -69,17 +75,47 @@ class Predictor:
             data = Arrays(data)
         return self.schema.read(data, options, labelled=False)
 
-    def frame(self, part: Part, outcome: Outcome) -> pd.DataFrame:
-        """The outcome with the labels as the user spelled them."""
-        names, samples = self.labels.names, part.samples
-        frame = pd.DataFrame(np.exp(outcome.log_probs), columns=[f"p_{name}" for name in names])
-        frame.insert(0, "prediction", pd.Series(names).take(outcome.predictions).array)
+    def frame(self, part: Part, outcome: Outcome, reasons: int = 0) -> pd.DataFrame:
+        """The outcome on all of a source's rows, after the columns that are carried through."""
+        frame, samples = self.spelled(outcome), part.samples
+        if reasons and part.cells and (found := self._explainer(part)):
+            explainer, x = found
+            frame = frame.join(explainer.reasons(x, part.cells, outcome, min(reasons, len(part.cells))))
         named = samples.origin if samples.ids is None and samples.origin.name == "file" else samples.ids
         carried = {} if named is None else {named.name: named}
         carried |= {} if samples.carried is None else dict(samples.carried.items())
         for name in carried.keys() & set(frame):
             raise UsageError(f"The output has a column {name!r} of its own. Carry only others through, or rename it.")
         return pd.DataFrame({name: column.array for name, column in (*carried.items(), *frame.items())})
+
+    def drift(self, part: Part) -> list[str]:
+        """A note for each column whose values have moved far from those of training."""
+        if len(part.order) < FEWEST_ROWS or not (found := self._explainer(part)):
+            return []
+        explainer, x = found
+        return explainer.drift(x[part.order[:: 1 + len(part.order) // 20_000]], self.labels.names[explainer.positive])
+
+    def _explainer(self, part: Part) -> tuple[Explainer, np.ndarray] | None:
+        """With the part's stored rows. A fine-tuned model is explained by the frozen one that it started from."""
+        rows, schema = table_of(part.rows), self.schema
+        if not (schema and isinstance(rows, TensorRows) and rows.x.shape[1:] == schema.usual.shape[1:]):
+            return None
+
+        def log_probs(x: np.ndarray) -> np.ndarray:
+            y = np.zeros(len(x), int)
+            batches = (
+                replace(part, rows=TensorRows(x, y, rows.levels)).only(np.arange(len(x))).loader(members=self.members)
+            )
+            return self.verdict.log_probs(self.infer(batches).double()).numpy()
+
+        return Explainer(log_probs, schema.encoder, schema.usual, schema.labels.positive), rows.x
+
+    def spelled(self, outcome: Outcome) -> pd.DataFrame:
+        """The outcome with the labels as the user spelled them."""
+        names = self.labels.names
+        frame = pd.DataFrame(np.exp(outcome.log_probs), columns=[f"p_{name}" for name in names])
+        frame.insert(0, "prediction", pd.Series(names).take(outcome.predictions).array)
+        return frame
 
     @property
     def labels(self) -> tables.Labels:

@@ -89,7 +89,8 @@ class TunedMembers(nn.Module):
         return self
 
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
-        table, columns = self.encoder.unpack(x)
+        """Rows without their items get the frozen model's logits."""
+        table, columns = (x, []) if x.shape[1] == len(self.encoder.frozen.levels) else self.encoder.unpack(x)
         table = table.repeat(repeats, 1)
         members = torch.arange(self.folds, device=x.device).repeat_interleave(len(table) // self.folds)
         for vector, place, items in columns:

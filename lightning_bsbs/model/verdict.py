@@ -67,13 +67,17 @@ class Verdict:
     def judge(self, logits: Tensor, truth: Truth) -> Outcome:
         """The outcome on new rows."""
         log_probs, positive = _finite(self.log_probs(logits.double())), self._positive(truth.y, logits.shape[2])
-        predictions = self.aim.decide(log_probs, np.broadcast_to(self.rule, log_probs.shape[1:]), positive, self.costs)
+        aim = self.aim.for_file(log_probs, truth.weights, positive)
+        predictions = aim.decide(log_probs, np.broadcast_to(self.rule, log_probs.shape[1:]), positive, self.costs)
         return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)
 
     def validate(self, logits: Tensor, truth: Truth, layout: np.ndarray | None) -> Outcome:
         """The outcome on the rows that it was tuned on. The `layout` says which fold each is in."""
-        log_probs = self._out_of_fold(logits, layout) * self.scale + self.bias + self.shift
-        return replace(self._cross_fitted(log_softmax(log_probs), truth), shortfall=self.shortfall)
+        return replace(self._cross_fitted(self.held_out(logits, layout), truth), shortfall=self.shortfall)
+
+    def held_out(self, logits: Tensor, layout: np.ndarray | None) -> np.ndarray:
+        """The calibrated log probabilities of rows that each went to its own fold's members."""
+        return log_softmax(self._out_of_fold(logits, layout) * self.scale + self.bias + self.shift)
 
     def fitted(
         self, logits: Tensor, truth: Truth, layout: np.ndarray | None, real: np.ndarray | None
@@ -120,6 +124,21 @@ class Verdict:
     def asks_as(self, other: "Verdict") -> bool:
         same = (self.aim, self.calibrate, self.folds) == (other.aim, other.calibrate, other.folds)
         return same and np.array_equal(self.costs, other.costs)  # type: ignore[arg-type]
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability above which the class of interest is predicted, where that alone decides."""
+        if self.held is None or (self.aim.name == "top" and not self.aim.needs_threshold):
+            return None
+        own, other = self.held.positive, 1 - self.held.positive
+        if self.aim.needs_threshold:
+            return float(np.exp(-np.logaddexp(0, self.rule[own])))
+        if len(self.rule) != 2:
+            return None
+        if self.aim.name != "costs" or self.costs is None:
+            return float(np.exp(-np.logaddexp(0, self.rule[own] - self.rule[other])))
+        alarm, miss = self.costs[other, own] - self.costs[other, other], self.costs[own, other] - self.costs[own, own]
+        return float(alarm / (alarm + miss)) if min(alarm, miss) > 0 else None
 
     @property
     def shortfall(self) -> str | None:

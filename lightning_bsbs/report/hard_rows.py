@@ -39,12 +39,7 @@ class HardRows(Callback):
         rows, prepared = np.flatnonzero(self.visits), self.data.prepared
         losses, y = self.sums[rows] / self.visits[rows], prepared.train.y[rows]
         top = most_suspect(losses, y)[:MOST_LISTED]
-        samples, chosen = prepared.train.samples, rows[top]
-        columns = {samples.origin.name: samples.origin.iloc[chosen].array}
-        if samples.ids is not None:
-            columns["id"] = samples.ids.iloc[chosen].array
-        labels = pd.Series(prepared.schema.labels.names).take(y[top]).array
-        return pd.DataFrame(columns | {"label": labels, "mean_loss": losses[top]})
+        return prepared.train.whereabouts(rows[top], prepared.schema.labels.names).assign(mean_loss=losses[top])
 
 
 def most_suspect(losses: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,13 +1,11 @@
-"""The short table that ends `fit` and `test`."""
+"""The scores that end `fit` and `test`, with their intervals."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from rich import box
-from rich.table import Table
-from rich.text import Text
+import pandas as pd
 
 from lightning_bsbs.model.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
 
@@ -16,23 +14,13 @@ MOST_RANKED = 20_000_000
 """Rows times classes, over all resamples. Where even the fewest exceed this, only the decisions get intervals."""
 
 
-def summary_table(title: str, outcome: Outcome, names: Sequence[Any]) -> Table:
-    """The headline scores and the positive class's, with intervals, beside always predicting the majority."""
+def summary(outcome: Outcome, names: Sequence[Any]) -> pd.DataFrame:
+    """The headline scores and the positive class's: the `model`'s, from `low` to `high`, and the `majority`'s."""
     own = ("precision", "recall") if outcome.positive in outcome.y else ()
     shown = [*HEADLINE, "cost", *(f"{metric}/{names[outcome.positive]}" for metric in own)]
     scores, baseline, spans = score(outcome, names), score(majority(outcome), names), intervals(outcome, names)
-    unit = "rows" if outcome.truth.groups is None else "groups"
-    table = Table("", "model", "95% interval", "always majority", title=Text(title), box=box.SIMPLE, min_width=66)
-    table.caption = f"Intervals are from a bootstrap over {unit}."
-    if not own:
-        table.caption = Text(f"No row is of the class {names[outcome.positive]}, so these scores say nothing of it.")
-    for name in shown:
-        if name in scores:
-            span = "{:.3f} to {:.3f}".format(*spans[name]) if name in spans else ""
-            table.add_row(
-                Text("mean cost" if name == "cost" else name), f"{scores[name]:.3f}", span, f"{baseline[name]:.3f}"
-            )
-    return table
+    rows = {name: (scores[name], *spans.get(name, [np.nan] * 2), baseline[name]) for name in shown if name in scores}
+    return pd.DataFrame.from_dict(rows, "index", columns=["model", "low", "high", "majority"])
 
 
 def majority(outcome: Outcome) -> Outcome:

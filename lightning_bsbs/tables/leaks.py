@@ -8,6 +8,13 @@ from lightning_bsbs.tables.encoding import Encoder
 GIVEN_AWAY = 0.97
 FEWEST_ROWS = 6
 SAMPLE_ROWS = 4000
+COMMON, MISSED = 0.05, 50
+
+
+def suspects(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, str]:
+    """What is suspect about each input column that is."""
+    ruled = dict.fromkeys(rulings(x, y, encoder), "rules a class out by itself, in many rows")
+    return ruled | dict.fromkeys(giveaways(x, y, encoder), "all but gives away the target")
 
 
 def giveaways(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
@@ -30,6 +37,21 @@ def giveaways(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
         if score >= GIVEN_AWAY:
             found.append(source)
     return list(dict.fromkeys(found))
+
+
+def rulings(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
+    """The input columns with a common value that a class never comes with, though by its share it often should."""
+    found, shares = [], np.bincount(y) / len(y)
+    for values, source in zip(x.T, encoder.sources, strict=True):
+        common = pd.Series(values[:SAMPLE_ROWS]).value_counts(normalize=True).loc[lambda own: own >= COMMON]
+        if common.sum() < 0.5:  # a measurement, at whose ends a class may well be absent
+            continue
+        # What is left beside the commonest value is one value too: any amount other than 0, say.
+        for rows in [values != common.index[0], *(values == value for value in common.index)]:
+            absent = np.bincount(y[rows], minlength=len(shares)) == 0
+            if rows.mean() >= COMMON and (absent * shares).max() * rows.sum() >= MISSED:
+                found.append(source)
+    return found
 
 
 def _guess(values: np.ndarray, labels: np.ndarray, weights: np.ndarray, asked: np.ndarray, exact: bool) -> np.ndarray:

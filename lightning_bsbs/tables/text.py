@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from string import punctuation
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from lightning_bsbs.tables.values import BLANKS, NULLS, sample
 
 MOST_CHARACTERS = 100_000
-FEW_TEXTS = 50
+FEW_TEXTS, MOST_WORDS = 50, 200
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words. Two of their signs count as one.
 _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
@@ -31,6 +32,17 @@ def is_prose(column: pd.Series) -> bool:
 def texts_of(column: pd.Series) -> list[str]:
     """Each cell as text, the same however its file was saved. A gap is empty, and a huge cell keeps both its ends."""
     return [_text(cell) for cell in column.astype(object).where(column.notna(), "")]
+
+
+def without_each_word(cell: object) -> dict[str, str]:
+    """For each different word of the cell, the text without it. Of a long text, only so many of its start."""
+    text = " ".join(texts_of(pd.Series([cell]))[0].casefold().split()[:MOST_WORDS])[: 20 * MOST_WORDS]
+    words = [word.rstrip(punctuation) for word in _WORD.findall(text)]
+    parts = _WORD.split(text)
+    return {
+        left_out: "".join(part + word * (word != left_out) for part, word in zip(parts, [*words, ""], strict=True))
+        for left_out in dict.fromkeys(words)
+    }
 
 
 def _text(cell: object) -> str:

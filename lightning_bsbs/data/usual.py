@@ -1,0 +1,28 @@
+"""Made-up rows that have each column's usual values. New rows are compared with them, and explained against them."""
+
+import numpy as np
+
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.inputs.encoder import Encoder
+from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.rows import TensorRows
+
+MOST_ROWS, MOST_CELLS = 1000, 2**19
+
+
+def usual_rows(part: Part, encoder: Encoder) -> np.ndarray:
+    """Each column is drawn by itself, and a text or image is their mean, so no real row can be read from them."""
+    rows, sources = table_of(part.rows), encoder.sources
+    if not (sources and isinstance(rows, TensorRows)):
+        return np.zeros((0, 0), np.float32)
+    rng, weights = np.random.default_rng(0), part.truth().weights
+    size = int(np.clip(MOST_CELLS // rows.x.shape[1], 32, MOST_ROWS))
+    # Evenly along the rows' weights, which is a draw without repeats where there are rows enough.
+    order = rng.permutation(len(weights))
+    drawn = order[np.searchsorted(weights[order].cumsum(), (np.arange(size) + 0.5) / size * weights.sum())]
+    usual = rows.x[part.order[drawn]].astype(np.float32)
+    for places in sources.values():
+        usual[:, places] = rng.permutation(usual[:, places])
+    width = sum(block.width for block in encoder.blocks)
+    usual[:, :width] = usual[:, :width].mean(0)
+    return usual

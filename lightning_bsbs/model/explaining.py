@@ -1,0 +1,105 @@
+"""A model seen as a function of the user's columns: which of them have moved, and why a row got its prediction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lightning_bsbs.inputs.encoder import Encoder
+from lightning_bsbs.model.metrics import Outcome, log_odds
+
+COMPARED_ROWS, FEWEST_ROWS = 2000, 20
+ALL_ROWS = 5000
+"""In a longer file, only the flagged rows get reasons."""
+EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 1_000_000, 8, 256
+"""The rows that the model is asked about, unless the fewest draws for each row to explain make more."""
+BLOCK_CELLS = 2**23
+WORDS = 3
+
+
+@dataclass(frozen=True)
+class Explainer:
+    log_probs: Callable[[np.ndarray], np.ndarray]
+    """The model, on encoded rows."""
+    encoder: Encoder
+    usual: np.ndarray
+    positive: int
+
+    def drift(self, x: np.ndarray, name: object) -> list[str]:
+        """A note for each column that has moved far. First come those that move the class `name` most."""
+        if len(x) < FEWEST_ROWS or not len(self.usual):
+            return []
+        x, notes = x[:: 1 + len(x) // COMPARED_ROWS], []
+        changes = self.encoder.changes(x, self.usual)
+        now = np.exp(self.log_probs(x)[:, self.positive]) if changes else np.zeros(1)
+        for column, change in changes.items():
+            mended, places = x.copy(), self.encoder.sources[column]
+            mended[:, places] = np.resize(self.usual[:, places], (len(x), len(places)))
+            then = np.exp(self.log_probs(mended)[:, self.positive])
+            effect = f"With its usual values, {then.mean():.1%} would be expected to be {name}, not {now.mean():.1%}."
+            weight = abs(now - then).mean() / max(now.mean(), then.mean())
+            notes.append(
+                (-weight, f"Column {column!r} {change}. {effect if weight > 0.05 else 'The model hardly leans on it.'}")
+            )
+        return [note for _, note in sorted(notes)]
+
+    def reasons(self, x: np.ndarray, cells: dict[str, pd.Series], outcome: Outcome, count: int) -> pd.DataFrame:
+        """For each row, the columns that push it furthest towards its prediction, with their values and effects.
+
+        With two classes an effect is on the odds of the class of interest, and with more on those of the prediction.
+        """
+        predictions, names, two = outcome.predictions, list(self.encoder.sources), outcome.log_probs.shape[1] == 2
+        rows = np.flatnonzero((predictions == self.positive) | (len(x) <= ALL_ROWS))
+        labels = np.full(len(rows), self.positive) if two else predictions[rows]
+        effects, signs = self.effects(x[rows], labels), np.where(labels == predictions[rows], 1, -1)
+        found = np.full((len(x), count), "", object)
+        values = {name: column.to_numpy(object) for name, column in cells.items()}
+        for row, label, sign, own in zip(rows, labels, signs, effects, strict=True):
+            for place, column in enumerate(np.argsort(-sign * own, kind="stable")[:count]):
+                name, cell = names[column], values[names[column]][row]
+                words, without = self.encoder.without_words(name, cell, x[row])
+                if words:
+                    strongest = np.argsort(sign * self._odds(without, np.full(len(words), label)))[:WORDS]
+                    said = f"{name} has {', '.join(repr(words[at]) for at in strongest)}"
+                else:
+                    said = f"{name} is empty" if pd.isna(cell) or cell == "" else f"{name} = {_short(cell)}"
+                found[row, place] = f"{said} (odds x{np.exp(own[column]):.3g})"
+        return pd.DataFrame(found, columns=[f"reason_{place + 1}" for place in range(count)])
+
+    def effects(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """`[rows, columns]`: Shapley values for each row's label, in log odds, against the usual rows.
+
+        Each draw turns a usual row into the row, column by column in a random order, and the next one in its reverse.
+        """
+        sources, rng = list(self.encoder.sources.values()), np.random.default_rng(0)
+        draws = 2 * int(np.clip(EVALUATIONS // max(1, len(x) * len(sources)), FEWEST_DRAWS, MOST_DRAWS) // 2)
+        starts = np.empty((draws, x.shape[1]), x.dtype)
+        for places in sources:  # spread evenly over each column's values, which few random draws would not be
+            ranked = self.usual[np.argsort(self.usual[:, places[0]], kind="stable")][:, places]
+            starts[:, places] = rng.permutation(ranked[(2 * np.arange(draws) + 1) * len(ranked) // (2 * draws)])
+        orders = np.array([rng.permutation(len(sources)) for _ in range(draws // 2)])
+        orders = np.concatenate([orders, orders[:, ::-1]])
+        effects = np.zeros((len(x), len(sources)))
+        for rows in np.array_split(np.arange(len(x)), 1 + x.size * draws // BLOCK_CELLS) if len(x) else ():
+            own, wanted = x[rows], np.tile(labels[rows], draws)
+            mixed = starts[:, None].repeat(len(rows), 1)
+            before = self._odds(mixed.reshape(-1, x.shape[1]), wanted).reshape(draws, -1)
+            for turn in orders.T:
+                for draw, column in enumerate(turn):
+                    mixed[draw][:, sources[column]] = own[:, sources[column]]
+                after = self._odds(mixed.reshape(-1, x.shape[1]), wanted).reshape(draws, -1)
+                np.add.at(effects, (rows, turn[:, None]), (after - before) / draws)
+                before = after
+        return effects
+
+    def _odds(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        log_probs, odds = self.log_probs(x), np.empty(len(x))
+        for label in np.unique(labels):
+            odds[labels == label] = log_odds(log_probs[labels == label], label)
+        return odds
+
+
+def _short(cell: object) -> str:
+    text = f"{cell:.10g}" if isinstance(cell, float) else " ".join(str(cell).split())
+    return text if len(text) <= 60 else f"...{text[-57:]}"

@@ -1,0 +1,65 @@
+"""What each of the user's columns is worth to the model."""
+
+import numpy as np
+import pandas as pd
+
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.rows import TensorRows
+from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.selection.sampler import Draw
+
+MOST_ROWS, FEWEST_ROWS = 4000, 50
+PASSES = 20
+"""All columns together cost no more than so many passes over the held-out rows. Training has cost far more."""
+
+
+def importance(predictor: Predictor, part: Part) -> pd.DataFrame:
+    """How far the log loss of held-out rows rises when a column gets the values of other rows. The largest first.
+
+    It is empty where the rows have no columns, or too many for their number.
+    """
+    rows, sources = table_of(part.rows), predictor.schema.encoder.sources if predictor.schema else {}
+    size = min(MOST_ROWS, max(PASSES * len(part.order), MOST_ROWS * PASSES) // max(len(sources), 1))
+    if not (sources and isinstance(rows, TensorRows)) or size < FEWEST_ROWS:
+        return pd.DataFrame(columns=["column", "importance"])
+    rng, truth = np.random.default_rng(0), part.truth()
+    layout, weights = _sample(part, size, rng)
+    x, y = rows.x[layout.clip(0).ravel()], part.y[layout[layout >= 0]]
+    donors = rng.choice(part.order, len(x), p=truth.weights / truth.weights.sum())
+
+    def loss() -> float:
+        own, places = TensorRows(x, np.zeros(len(x), int), rows.levels), np.arange(len(x)).reshape(layout.shape)
+        batches = (own[Draw(some.ravel())] for some in np.array_split(places, 1 + x.size // 2**20, axis=1))
+        log_probs = predictor.verdict.held_out(predictor.infer(batches, len(layout)), layout)
+        return float(np.average(-log_probs[np.arange(len(y)), y], weights=weights))
+
+    intact, worth = loss(), {}
+    for name, places in sources.items():
+        kept, x[:, places] = x[:, places], rows.x[donors[:, None], places]
+        worth[name], x[:, places] = loss() - intact, kept
+    found = pd.DataFrame({"column": list(worth), "importance": list(worth.values())})
+    return found.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+
+def lone_column(worth: pd.DataFrame, roc_auc: float) -> list[str]:
+    """A note, if one of several columns makes a model that is nearly perfect."""
+    shares = worth.importance.clip(0) / max(worth.importance.clip(0).sum(), 1e-12)
+    if len(worth) < 3 or shares[0] < 0.9 or roc_auc < 0.98:
+        return []
+    return [
+        f"Column {worth.column[0]!r} carries nearly all of the model. If it is known only after the outcome, leave it "
+        "out with --data.drop."
+    ]
+
+
+def _sample(part: Part, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A layout of about so many of the part's rows, in which only large classes are thinned, and their weights."""
+    truth = part.truth()
+    counts = np.bincount(truth.y)
+    chance = np.minimum(1, size / np.count_nonzero(counts) / counts[truth.y])
+    drawn = rng.random(len(chance)) < chance
+    folds = np.nonzero(part.layout >= 0)[0][drawn]
+    layout = np.full((len(part.layout), np.bincount(folds).max()), -1)
+    layout[folds, np.arange(len(folds)) - np.searchsorted(folds, folds)] = part.order[drawn]
+    return layout, (truth.weights / chance)[drawn]
