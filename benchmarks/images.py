@@ -1,4 +1,4 @@
-"""The default for image folders, on long-tailed MNIST saved as PNG files: `python -m benchmarks.images [SEEDS]`."""
+"""The default for tiny grey images, on long-tailed MNIST saved as PNG files: `python -m benchmarks.images [SEEDS]`."""
 
 import io
 import sys
