@@ -1,139 +1,137 @@
-"""Held-out score against rows trained, for each selection rule: `python -m benchmarks.convergence [TASK ...]`.
+"""Rows to tuned plain training's score, for each selection rule: `python -m benchmarks.convergence [TASK ...]`."""
 
-The environment variable `BSBS_SEEDS` sets the seeds: three by default, and ten for the figures in the docs.
-"""
-
-import os
 import sys
-from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
+from math import log2
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch.nn.functional as F
-from lightning.pytorch import Callback, Trainer
 from matplotlib.figure import Figure
 
-from benchmarks import tasks
-from benchmarks.store import FIGURES, cell, markdown
-from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.nets import Network
-from lightning_bsbs.nets.base import channels_last
+from benchmarks import budgeted
+from benchmarks.store import FIGURES, markdown
 from lightning_bsbs.report.figures import drawing
-from lightning_bsbs.training.quiet import quietly
 
-SEEDS, LR = int(os.environ.get("BSBS_SEEDS", 3)), 0.001
-RULES = {
-    "plain": {"k": 0},
-    "ours": {},
-    "InfoBatch": {"rule": "InfoBatch"},
-    "online batch selection": {"rule": "OnlineBatchSelection"},
-    **{f"BSBS-R({k})": {"k": k} for k in (0.1, 0.2, 0.3)},
+
+class Setting(NamedTuple):
+    title: str
+    budgets: tuple[float, ...]
+    """Plain training's, in passes. The last is the long one."""
+    rate: float
+    """Where the search for a rate starts, at four passes."""
+
+
+SETTINGS = {
+    "rare_digit": Setting("MNIST, one rare digit", (1, 2, 4, 8, 16), 0.01),
+    "long_tail": Setting("long-tailed MNIST", (1, 2, 4, 8, 16), 0.01),
+    "fraud": Setting("card fraud", (1, 2, 4, 8, 16), 0.0025),
+    "text": Setting("hate speech", (0.5, 1, 2, 4), 0.0004),
+    "photos": Setting("trashnet", (2, 4, 8, 16), 0.0001),
 }
-RUNS = [
-    (["plain", "ours"], LR, 0.0),
-    (["InfoBatch", "online batch selection"], LR, 0.0),
-    (["BSBS-R(0.1)", "BSBS-R(0.2)", "BSBS-R(0.3)"], LR, 0.0),
-    (["plain", "ours"], 0.003, 0.0),
-    (["plain"], 0.0003, 0.0),
-    (["plain", "ours", "BSBS-R(0.2)"], LR, 0.1),
-]
+OURS, RIVALS = "self-tuning", ("InfoBatch", "online batch selection")
+SAVINGS = (1, 1.5, 2, 3, 4, 6, 8)
+PICKING_SEEDS, OTHER_SEEDS = (0, 1), (2, 3, 4)
+VALIDATION, TEST, LOG_LOSS = range(3)
 
 
-@dataclass
-class TaskNet(Network):
-    name: str
+class Tuned(NamedTuple):
+    rate: float
+    seeds: np.ndarray
+    """`[seeds, (validation score, test score, test log loss)]`."""
 
-    def build(self, task):
-        return channels_last(tasks.network(self.name))
+    @property
+    def score(self):
+        return self.seeds[:, TEST].mean()
 
-
-class Scores(Callback):
-    """After each pass, every seed's validation score, test score and uncalibrated test log loss."""
-
-    def __init__(self, name, prior, val, test):
-        self.name, self.prior, self.parts, self.curve = name, prior, (val, test), []
-
-    def on_train_epoch_end(self, trainer, model):
-        logits = [model.predictor.infer(x.split(500)) for x, _ in self.parts]
-        scores = [
-            [tasks.score(self.name, own, y, self.prior) for own in part]
-            for part, (_, y) in zip(logits, self.parts, strict=True)
-        ]
-        self.curve.append([*scores, [F.cross_entropy(own, self.parts[1][1]).item() for own in logits[1]]])
+    def __str__(self):
+        return f"{self.score:.2f} ± {self.seeds[:, TEST].std(ddof=1):.2f}"
 
 
-def run(name, rules, lr, flip):
-    """The rules and seeds are the members of one run."""
-    (x, y), val, test = tasks.load(name, flip)
-    scores, model = (
-        Scores(name, y.bincount() / len(y), val, test),
-        ImbalancedClassifier(TaskNet(name), members=SEEDS, lr=lr),
-    )
-    selection = BSBSCallback.together([BSBSCallback(**RULES[rule]) for rule in rules])
-    passes = tasks.TASKS[name] // (2 if flip else 1)  # with wrong labels, every rule peaks early
-    with quietly() as options:
-        trainer = Trainer(callbacks=[selection, scores], max_epochs=passes, devices=1, **options)
-        trainer.fit(model, ImbalancedDataModule.from_arrays(x, y, val_size=0, batch_size=64, seed=0, verbose=False))
-    return scores.curve
+def peak(value, start):
+    """The nearest integer to `start` at which `value` is no lower than on either side."""
+    while (best := max((start, start - 1, start + 1), key=value)) != start:
+        start = best
+    return start
 
 
-def curves(name, runs=RUNS):
-    """For each rule, learning rate and share of flips: `[passes, (validation, test, log loss), seeds]`."""
-    found = {}
-    for rules, lr, flip in runs:
-        curve = cell(f"convergence/{name}/{'+'.join(rules)}_{lr}_{flip}_{SEEDS}", partial(run, name, rules, lr, flip))
-        for rule, own in zip(rules, np.split(np.array(curve), len(rules), 2), strict=True):
-            found[rule, lr, flip] = own
-    return found
+def tuned(name, rule, passes, flip=0.0):
+    """The runs at the rate whose validation score beats those of half and of twice that rate."""
+
+    def run(power, seeds):
+        return budgeted.run(name, rule, passes, SETTINGS[name].rate * 2**power, seeds, flip)
+
+    power = peak(lambda power: run(power, PICKING_SEEDS)[:, VALIDATION].mean(), round(log2(4 / passes) / 2))
+    seeds = np.concatenate([run(power, PICKING_SEEDS), run(power, OTHER_SEEDS)])
+    return Tuned(SETTINGS[name].rate * 2**power, seeds)
 
 
-def passes_to(curve, level):
-    """The first pass at which the mean test score is within 0.2 points of `level`, and still is at the next."""
-    there = curve[:, 1].mean(1) >= level - 0.2
-    return next((epoch + 1 for epoch in range(len(there) - 1) if there[epoch] and there[epoch + 1]), None)
+def plateau(scores):
+    """The smallest budget past which doubling gains under 0.3 points."""
+    return max((high for low, high in pairwise(scores) if scores[high] - scores[low] >= 0.3), default=min(scores))
 
 
-def table(found):
-    rows = {}
-    for (rule, lr, flip), curve in found.items():
-        picked = curve[curve[:, 0].argmax(0), :, np.arange(SEEDS)]
-        label = rule + (f", lr {lr}" if lr != LR else "") + (", 10% flipped" if flip else "")
-        rows[label] = {
-            "passes to plain's best": passes_to(curve, found["plain", LR, flip][:, 1].mean(1).max()) or "never",
-            "best of the mean curve": f"{curve[:, 1].mean(1).max():.2f}",
-            "checkpoint that validation picks": f"{picked[:, 1].mean():.2f} ± {picked[:, 1].std(ddof=1):.2f}",
-            "its raw log loss": f"{picked[:, 2].mean():.3g}",
-            "lowest raw log loss": f"{curve[:, 2].min(0).mean():.3g}",
-        }
-    return markdown(pd.DataFrame(rows).T.rename_axis("rule"))
+def plain_runs(name):
+    """Plain training at each of its budgets, and the one at which it levels off."""
+    runs = {passes: tuned(name, "plain", passes) for passes in SETTINGS[name].budgets}
+    return runs, plateau({passes: run.score for passes, run in runs.items()})
 
 
-def draw(found):
-    titles = {"rare_digit": "MNIST, one rare digit", "long_tail": "long-tailed MNIST", "fraud": "card fraud"}
-    colours = {"plain": "grey", "BSBS-R(0.2)": "C0", "InfoBatch": "C1", "ours": "C3"}
+def saving(name, rule):
+    """How many times smaller a budget brings the rule within 0.2 points of plain's, or None; and the runs tried."""
+    (plain, enough), runs = plain_runs(name), {}
+
+    def reaches(index):
+        runs[enough / SAVINGS[index]] = run = tuned(name, rule, enough / SAVINGS[index])
+        return run.score >= plain[enough].score - 0.2
+
+    index = SAVINGS.index(3 if rule == OURS else 2)  # only to save runs
+    while index >= 0 and not reaches(index):
+        index -= 1
+    while 0 <= index < len(SAVINGS) - 1 and reaches(index + 1):
+        index += 1
+    return SAVINGS[index] if index >= 0 else None, runs
+
+
+def checks(name):
+    """Plain training and ours at equal budgets, and the log loss of the budget that validation picks for each."""
+    plain, enough = plain_runs(name)
+    longest = max(plain)
+    cases = {"equal budget": (enough, 0.0), "10% flipped": (enough, 0.1), "long budget": (longest, 0.0)}
+    found = {case: [tuned(name, rule, *own) for rule in ("plain", OURS)] for case, own in cases.items()}
+    ours = saving(name, OURS)[1] | {enough: found["equal budget"][1], longest: found["long budget"][1]}
+    picked = [max(runs.values(), key=lambda run: run.seeds[:, VALIDATION].mean()) for runs in (plain, ours)]
+    row = {case: " / ".join(map(str, pair)) for case, pair in found.items()}
+    return row | {"log loss": " / ".join(f"{run.seeds[:, LOG_LOSS].mean():.3g}" for run in picked)}, ours
+
+
+def draw(curves):
     with drawing():
-        figure = Figure((10, 3), dpi=110)
-        for axes, (name, runs) in zip(figure.subplots(1, 3), found.items(), strict=True):
-            for rule, colour in colours.items():
-                mean = runs[rule, LR, 0.0][:, 1].mean(1)
-                axes.plot(
-                    np.arange(len(mean)) + 1, mean, color=colour, label=rule, linewidth=2 if rule == "ours" else 1.2
-                )
-            best = runs["plain", LR, 0.0][:, 1].mean(1).max()
-            axes.axhline(best, color="grey", linestyle=":")
-            axes.set(
-                title=titles[name], xlabel="rows trained, in passes", ylim=(best - {"long_tail": 8}.get(name, 4), None)
-            )
-            axes.set_ylabel("average precision" if name == "fraud" else "balanced accuracy")
-            axes.locator_params("x", integer=True)
-        figure.axes[0].legend(loc="lower right")
+        figure = Figure((13, 3), dpi=110)
+        for axes, (name, rules) in zip(figure.subplots(1, len(curves)), curves.items(), strict=True):
+            for (rule, runs), colour in zip(rules.items(), ("grey", "C3", "C1", "C0"), strict=True):
+                passes = sorted(runs)
+                axes.plot(passes, [runs[own].score for own in passes], "o-", color=colour, label=rule, markersize=3)
+            plain, enough = plain_runs(name)
+            axes.axhline(plain[enough].score - 0.2, color="grey", linestyle=":")
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.set(title=SETTINGS[name].title, xlabel="budget, in passes")
+        figure.axes[0].set_ylabel("test score")
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
         figure.savefig(FIGURES / "convergence.png")
 
 
 if __name__ == "__main__":
-    found = {name: curves(name) for name in sys.argv[1:] or tasks.TASKS}
-    for name, runs in found.items():
-        print(f"{name}\n\n{table(runs)}")
-    if len(found) == len(tasks.TASKS):
-        draw(found)
+    savings, checked, curves = {}, {}, {}
+    for name in sys.argv[1:] or SETTINGS:
+        plain, enough = plain_runs(name)
+        savings[name], curves[name] = {"plain's passes": enough, "its score": plain[enough]}, {"plain": plain}
+        for rule in (OURS, *RIVALS):
+            times, curves[name][rule] = saving(name, rule)
+            savings[name][rule] = f"{times}x" if times else "never"
+        checked[name], curves[name][OURS] = checks(name)
+    for table in (savings, checked):
+        print(markdown(pd.DataFrame(table).T.rename_axis("task")))
+    if len(curves) == len(SETTINGS):
+        draw(curves)

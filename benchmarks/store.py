@@ -17,10 +17,10 @@ FIGURES = BENCHMARKS.parent / "docs" / "figures"
 
 
 def folder_for(*sources):
-    """The folder for results of the code and configs that are now in the folders `sources`."""
+    """The folder for results of the code and configs that are now in `sources`, which are folders or files."""
     digest = hashlib.sha256()
     for source in sources:
-        for file in sorted([*source.rglob("*.py"), *source.rglob("*.yaml")]):
+        for file in [source] if source.is_file() else sorted([*source.rglob("*.py"), *source.rglob("*.yaml")]):
             digest.update(repr((file.relative_to(source).as_posix(), file.read_bytes())).encode())
     return Path(os.environ.get("BSBS_RESULTS", "results"), digest.hexdigest()[:12])
 

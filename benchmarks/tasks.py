@@ -1,9 +1,11 @@
-"""The three convergence tasks: their data, networks and scores.
+"""The five convergence tasks: their data, networks and scores.
 
 The data is read from the folder that the environment variable ``BSBS_DATA`` names.
 """
 
 import os
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,16 @@ import torch
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from torch import Tensor, nn
 
+from benchmarks import activations, finetuning
+
 Split = tuple[Tensor, Tensor]
 
-#: Each task, and the passes to run it for: enough for plain training to level off.
-TASKS = {"rare_digit": 20, "long_tail": 40, "fraud": 15}
+LAYERS = {"text": finetuning.TextLayer, "photos": finetuning.PhotoLayer}
+"""The tasks that fine-tune, and their layers."""
+TASKS = ("rare_digit", "long_tail", "fraud", *LAYERS)
 
 RARE_DIGIT = 8
+TEXT_ROWS = 10_000
 VALIDATION_ROWS_PER_DIGIT = 500
 
 
@@ -31,7 +37,10 @@ def load(name: str, flip: float = 0.0, seed: int = 0) -> tuple[Split, Split, Spl
         raise ValueError(f"Unknown task {name!r}: choose one of {', '.join(TASKS)}.")
     folder = Path(os.environ["BSBS_DATA"])
     rng = np.random.default_rng(seed)
-    (x, y), val, test = _fraud(folder, rng) if name == "fraud" else _mnist(folder, name, rng)
+    if name in LAYERS:
+        (x, y), val, test = _activations(name, rng)
+    else:
+        (x, y), val, test = _fraud(folder, rng) if name == "fraud" else _mnist(folder, name, rng)
     return (x, flip_labels(y, flip, rng)), val, test
 
 
@@ -44,8 +53,14 @@ def flip_labels(y: Tensor, share: float, rng: np.random.Generator) -> Tensor:
     return flipped
 
 
-def network(name: str) -> nn.Module:
-    """Return a freshly initialised network for a task. It gives one logit for each class."""
+def batch_size(name: str) -> int:
+    return 32 if name in LAYERS else 64
+
+
+def network(name: str, flip: float = 0.0) -> nn.Module:
+    """Return a task's network before training: fresh, or a linear probe. It gives one logit for each class."""
+    if name in LAYERS:
+        return deepcopy(_probe(name, flip))
     if name == "fraud":
         return nn.Sequential(nn.Linear(29, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
     return nn.Sequential(
@@ -61,14 +76,30 @@ def network(name: str) -> nn.Module:
 
 
 def score(name: str, logits: Tensor, y: Tensor, prior: Tensor) -> float:
-    """Return average precision (fraud) or balanced accuracy (MNIST), in points out of 100.
+    """Return average precision (of the rare class, or the mean over classes) or balanced accuracy (MNIST), in points.
 
-    ``prior`` holds each class's share of the training labels. Its log is taken off the logits first.
+    ``prior`` holds each class's share of the training labels. Balanced accuracy takes its log off the logits.
     """
-    adjusted = logits.detach() - prior.log()
-    if name == "fraud":
-        return 100 * float(average_precision_score(y, adjusted[:, 1] - adjusted[:, 0]))
-    return 100 * float(balanced_accuracy_score(y, adjusted.argmax(1)))
+    if name not in (*LAYERS, "fraud"):
+        return 100 * float(balanced_accuracy_score(y, (logits - prior.log()).argmax(1)))
+    chances = logits.double().softmax(1)
+    return 100 * float(average_precision_score(y, chances[:, 1] if len(prior) == 2 else chances))
+
+
+@cache
+def _probe(name: str, flip: float) -> nn.Module:
+    return finetuning.FineTuned(LAYERS[name](activations.cached(name)["layer"]), *load(name, flip)[0])
+
+
+def _activations(name: str, rng: np.random.Generator) -> tuple[Split, ...]:
+    """Train on 10,000 texts, or on half of the photos. The rest is halved."""
+    x, y = (activations.cached(name)[key] for key in ("tokens", "y"))
+    share = TEXT_ROWS / len(y) if name == "text" else 0.5
+    by_class = [
+        np.split(rows, [round(len(rows) * share), round(len(rows) * (1 + share) / 2)])
+        for rows in _shuffled_classes(y, rng)
+    ]
+    return tuple((x[rows], y[rows]) for rows in (_join(list(part)) for part in zip(*by_class, strict=True)))
 
 
 def _fraud(folder: Path, rng: np.random.Generator) -> tuple[Split, Split, Split]:

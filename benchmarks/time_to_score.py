@@ -1,15 +1,16 @@
-"""Seconds until the CNN reaches plain training's best score: `python -m benchmarks.time_to_score`.
+"""Time to tuned plain training's score, in an own module: `python -m benchmarks.time_to_score [TASK ...]`.
 
-The passes that each side needs come from `benchmarks.convergence`. Ours is a user's own module and loader.
+The budget that each side needs comes from `benchmarks.convergence`.
 """
 
+import sys
 from functools import partial
 
 import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import convergence, tasks
-from benchmarks.baseline import alternate, default_trainer, plain_fit, ratio
+from benchmarks.baseline import alternate, default_trainer, ratio
 from lightning_bsbs import BSBSCallback, BSBSSampler, log_losses
 from lightning_bsbs.cli.check import Plain
 
@@ -21,20 +22,17 @@ class Selecting(Plain):
         return loss
 
 
-def our_fit(x, y, name):
-    rows = TensorDataset(x, y)
-    with default_trainer(max_epochs=1, callbacks=[BSBSCallback()]) as trainer:
-        trainer.fit(Selecting(tasks.network(name)), DataLoader(rows, 64, sampler=BSBSSampler(rows)))
+def one_pass(name, rows, select):
+    net = tasks.network(name)
+    order = {"sampler": BSBSSampler(rows, losses=getattr(net, "losses", None))} if select else {"shuffle": True}
+    with default_trainer(max_epochs=1, callbacks=[BSBSCallback()] if select else []) as trainer:
+        trainer.fit((Selecting if select else Plain)(net), DataLoader(rows, tasks.batch_size(name), **order))
 
 
 if __name__ == "__main__":
-    for name in ("rare_digit", "long_tail"):
-        (x, y), _, _ = tasks.load(name)
-        seconds = alternate(
-            {"plain": partial(plain_fit, x, y, 1, tasks.network(name)), "ours": partial(our_fit, x, y, name)}
-        )
-        plain, ours = convergence.curves(name, [(["plain", "ours"], convergence.LR, 0.0)]).values()
-        passes = [convergence.passes_to(curve, plain[:, 1].mean(1).max()) for curve in (plain, ours)]
-        cost = ratio(seconds, "ours", "plain")
-        sooner = f"{passes[0] / passes[1] / cost:.1f}x sooner" if all(passes) else "no figure"
-        print(f"{name}: a pass takes {cost:.2f}x plain Lightning's; passes {passes[0]} and {passes[1]}; {sooner}")
+    for name in sys.argv[1:] or tasks.TASKS:
+        job = partial(one_pass, name, TensorDataset(*tasks.load(name)[0]))
+        seconds = alternate({"plain": partial(job, False), "ours": partial(job, True)})
+        cost, times = ratio(seconds, "ours", "plain"), convergence.saving(name, convergence.OURS)[0]
+        sooner = f"{times / cost:.1f}x sooner" if times else "it never gets there"
+        print(f"{name}: a pass takes {cost:.2f}x plain Lightning's; {sooner}")
