@@ -80,6 +80,8 @@ def plain_runs(name):
 def saving(name, rule):
     """How many times smaller a budget brings the rule within 0.2 points of plain's, or None; and the runs tried."""
     (plain, enough), runs = plain_runs(name), {}
+    if enough == min(plain):  # plain training was level from the start, so there is nothing to save
+        return None, runs
 
     def reaches(index):
         runs[enough / SAVINGS[index]] = run = tuned(name, rule, enough / SAVINGS[index])
@@ -94,15 +96,17 @@ def saving(name, rule):
 
 
 def checks(name):
-    """Plain training and ours at equal budgets, and the log loss of the budget that validation picks for each."""
+    """Plain training and ours at equal budgets, and their log losses. Returns our runs too."""
     plain, enough = plain_runs(name)
     longest = max(plain)
     cases = {"equal budget": (enough, 0.0), "10% flipped": (enough, 0.1), "long budget": (longest, 0.0)}
     found = {case: [tuned(name, rule, *own) for rule in ("plain", OURS)] for case, own in cases.items()}
-    ours = saving(name, OURS)[1] | {enough: found["equal budget"][1], longest: found["long budget"][1]}
+    times, ours = saving(name, OURS)
+    ours |= {enough: found["equal budget"][1], longest: found["long budget"][1]}
     picked = [max(runs.values(), key=lambda run: run.seeds[:, VALIDATION].mean()) for runs in (plain, ours)]
-    row = {case: " / ".join(map(str, pair)) for case, pair in found.items()}
-    return row | {"log loss": " / ".join(f"{run.seeds[:, LOG_LOSS].mean():.3g}" for run in picked)}, ours
+    losses = {"log loss, as picked": picked, "log loss, at one score": (plain[enough], ours[enough / (times or 1)])}
+    found |= {case: [f"{run.seeds[:, LOG_LOSS].mean():.3g}" for run in pair] for case, pair in losses.items()}
+    return {case: " / ".join(map(str, pair)) for case, pair in found.items()}, ours
 
 
 def draw(curves):
@@ -129,7 +133,7 @@ if __name__ == "__main__":
         savings[name], curves[name] = {"plain's passes": enough, "its score": plain[enough]}, {"plain": plain}
         for rule in (OURS, *RIVALS):
             times, curves[name][rule] = saving(name, rule)
-            savings[name][rule] = f"{times}x" if times else "never"
+            savings[name][rule] = f"{times}x" if times else "no figure"
         checked[name], curves[name][OURS] = checks(name)
     for table in (savings, checked):
         print(markdown(pd.DataFrame(table).T.rename_axis("task")))

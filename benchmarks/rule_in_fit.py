@@ -28,7 +28,7 @@ def run(x, y, train, test, rule, seed):
 
 if __name__ == "__main__":
     rows = {}
-    for name in sys.argv[1:] or ("bank_marketing", "adult", "fraud"):
+    for name in sys.argv[1:] or ("adult", "fraud"):
         x, labels = tables.load(name)
         y = np.unique(labels, return_inverse=True)[1]
         folds, rows[name] = tables.outer_folds(name, y), {}

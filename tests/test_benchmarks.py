@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 import torch
+import transformers
 
 from benchmarks import finetuning
 from benchmarks.budgeted import annealed
@@ -47,7 +48,6 @@ def test_plain_training_levels_off_after_its_last_real_gain():
 
 @pytest.mark.parametrize("kind", ["text", "photos"])
 def test_the_last_layer_for_the_first_token_alone_equals_the_whole_layer(kind):
-    transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
     tokens, sizes = torch.randn(3, 7, 24), {"hidden_size": 24, "num_hidden_layers": 1, "initializer_range": 0.3}
     if kind == "text":

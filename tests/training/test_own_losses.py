@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from lightning.pytorch import Callback
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -59,8 +60,6 @@ def test_no_loss_at_any_scale_ends_worse_than_in_plain_training(loss, scale):
 
 
 def test_a_hugging_face_models_losses_find_their_rows_in_padded_dict_batches():
-    transformers = pytest.importorskip("transformers")
-
     class Text(Mine):
         def training_step(self, batch, batch_idx):
             logits = self.net(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
