@@ -37,6 +37,7 @@ class Tuned(Network):
     reads_codes = repeats_rows = True
 
     def recipe(self, task: Task) -> Recipe:
+        """One pass' worth of a fold's rows. Under selection that does as much as two plain ones, and more overfits."""
         affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / FOLDS
         few = task.rows < 2000
         return Recipe(
@@ -46,7 +47,7 @@ class Tuned(Network):
             epochs=EPOCHS,
             patience=None,
             rule="SpacedRepetition",
-            epoch_rows=max(1, int(min(affordable / EPOCHS, task.rows * (1 if self.on_gpu else 0.6)))),
+            epoch_rows=max(1, int(min(affordable / EPOCHS, task.rows * 0.8 / EPOCHS))),
         )
 
     def build(self, task: Task) -> nn.Module:

@@ -75,7 +75,7 @@ def test_selection_starts_from_the_frozen_models_losses_and_an_epoch_is_part_of_
 
     monkeypatch.setattr(ImbalancedClassifier, "training_step", watched)
     BSBSClassifier("best", max_epochs=8, random_state=0).fit(frame[["message"]], frame.label)
-    assert found["losses"][True] > 3 * found["losses"][False] and found["length"] == 240
+    assert found["losses"][True] > 3 * found["losses"][False] and found["length"] == 160
 
 
 def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
