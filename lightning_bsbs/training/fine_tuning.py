@@ -77,9 +77,8 @@ class FineTuning(Callback):
             steps = trainer.num_training_batches + sum(trainer.num_val_batches) / 2
             seconds = (time.monotonic() - self._start) / TIMED_STEPS * steps * (trainer.max_epochs or 1)
             sampler = self.data.sampler
-            rows = f"{(trainer.max_epochs or 1) * sampler.length:,} rows in each fold"
-            plain = f"{2 * len(sampler.members[0].rows):,} in the two plain passes that they stand in for"
-            self.data.say(f"Fine-tuning trains on {rows}, against {plain}. It takes {about(seconds)}.")
+            rows, pool = (trainer.max_epochs or 1) * sampler.length, len(sampler.members[0].rows)
+            self.data.say(f"Fine-tuning takes {about(seconds)}, for {rows:,} draws from each fold's {pool:,} rows.")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         predictor = scorer(pl_module).predictor
