@@ -49,3 +49,11 @@ def downloads(request, monkeypatch, encoder):
             lambda name, say: asked.append(name) or encoder("vision" if "dino" in name else "text"),
         )
     return asked
+
+
+@pytest.fixture(autouse=True)
+def brief_reports(request, monkeypatch):
+    """Plots and baselines take longer than a test's fit. Runs that a whole module shares have them all the same."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr("lightning_bsbs.report.figures.outcome_figures", lambda *_: {})
+        monkeypatch.setattr("lightning_bsbs.cli.results.baselines", lambda *_: {})

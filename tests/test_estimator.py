@@ -14,7 +14,8 @@ from lightning_bsbs import BSBSClassifier
 from tests.kit import skewed, table
 
 CANNOT_PASS = {
-    "check_sample_weight_equivalence_on_dense_data": "Repeating a row changes folds and batches; a weight does not.",
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row changes folds and batches; a weight does not."
+    for kind in ("dense", "sparse")
 }
 
 

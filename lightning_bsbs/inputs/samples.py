@@ -100,9 +100,8 @@ def read(
     """
     if isinstance(source, Samples):
         return source
-    carried_for = "slices" if "target" in roles else "carry"
     if not is_table(source):
-        for role in [*roles.keys() - {"target", "image"}, *[carried_for] * bool(carry)]:
+        for role in [*roles.keys() - {"target", "image"}, *["carry or --data.slices"] * bool(carry)]:
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
     if isinstance(source, Arrays):
         samples = read(source.x, reading, roles, optional, features) if is_table(source) else _from_array(source.x)
@@ -113,7 +112,7 @@ def read(
         typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
         frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=typed)
         samples = _from_table(frame, source, reading, roles, optional, features)
-        return replace(samples, carried=_carried(frame, carry, carried_for)) if carry else samples
+        return replace(samples, carried=_carried(frame, carry, "slices" if "target" in roles else "carry")) if carry else samples
     if isinstance(source, str | os.PathLike):
         found = list_images(folder := Path(source).expanduser())
         notes = tuple(

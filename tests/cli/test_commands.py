@@ -20,6 +20,7 @@ def test_fit_leaves_its_run_folder(run):
     torch.load(run / "checkpoints/best.ckpt", weights_only=True)
 
 
+@pytest.mark.plots
 def test_tensorboard_shows_the_curves_the_plan_and_the_plots(tmp_path):
     table(200).to_csv("churn.csv", index=False)
     args = "--data.path", "churn.csv", "--data.target", "churn", "--bsbs.k", "0.25", "--bsbs.reenter_after", "0"

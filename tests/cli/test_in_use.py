@@ -162,6 +162,7 @@ def test_the_report_has_every_part_and_keeps_users_text_as_text(run):
     assert 0.5 < linear < ours + 0.1 and "boosted trees" in page
 
 
+@pytest.mark.plots
 def test_the_report_shows_suspect_images(tmp_path):
     run = fit(tmp_path, "--data.path", pictures("photos"), "--trainer.max_epochs", 1)
     assert (run / "report.html").read_text().count("<figure><img") == 20

@@ -134,7 +134,8 @@ def test_loading_and_predicting_import_no_lightning(run):
         f"main(['predict', '--ckpt_path', {best!r}, '--data.path', 'data.csv', '--mix', '0.3'])\n"
         "print([name for name in ('lightning', 'sklearn', 'scipy', 'torchvision') if name in sys.modules])"
     )
-    assert finish(start("-c", script)).splitlines() == ["1", "Wrote 400 predictions to predictions.csv", "[]"]
+    single, wrote, _, imported = finish(start("-c", script)).splitlines()
+    assert (single, wrote, imported) == ("1", "Wrote 400 predictions to predictions.csv", "[]")
 
 
 @pytest.mark.parametrize("heavy", [[], ["--trainer.devices", 1]])
@@ -145,6 +146,7 @@ def test_predict_takes_another_aim_with_or_without_a_trainer(run, heavy):
     assert bsbs("predict", "--ckpt_path", run / "checkpoints/best.ckpt", *ARGS[:2], "--model.lr", 0.1) == 2
 
 
+@pytest.mark.plots
 def test_validate_leaves_its_own_folder(run):
     assert bsbs("validate", "--ckpt_path", run / "checkpoints/best.ckpt", *ARGS[:2]) == 0
     assert (latest_run(".") / "val_roc.png").is_file()

@@ -95,7 +95,7 @@ def test_a_table_of_paths_keeps_patients_apart():
     frame.assign(finding=[file.parent.name for file in files]).to_csv("study/scans.csv", index=False)
     data, model = (
         ImbalancedDataModule("study/scans.csv", "finding", image="file", group="patient"),
-        ImbalancedClassifier(),
+        ImbalancedClassifier(encoder="none"),
     )
     trainer(max_epochs=1).fit(model, data)
     assert not set(frame.patient[data.prepared.val.order]) & set(frame.patient[data.prepared.training[0]])
