@@ -112,7 +112,11 @@ def read(
         typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
         frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=typed)
         samples = _from_table(frame, source, reading, roles, optional, features)
-        return replace(samples, carried=_carried(frame, carry, "slices" if "target" in roles else "carry")) if carry else samples
+        return (
+            replace(samples, carried=_carried(frame, carry, "slices" if "target" in roles else "carry"))
+            if carry
+            else samples
+        )
     if isinstance(source, str | os.PathLike):
         found = list_images(folder := Path(source).expanduser())
         notes = tuple(
