@@ -24,5 +24,5 @@ lint: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(PINS) --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile $(PINS) --editable ".[dev]"
 	touch $@
