@@ -98,11 +98,10 @@ def compare(
     splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
     lazy, is_table, encoded = _look_at(sources, options, model, gpus)
     quick = _quick(model) if is_table and model.get("net") is None else {}
-    keeps_effort = encoded or not quick  # it also chooses how texts and images are encoded
-    given_model, model = (
-        model,
-        {name: value for name, value in model.items() if keeps_effort or name != "effort"} | quick,
-    )
+    effort = model.get("effort")
+    if quick and not encoded:  # for texts and images it also chooses how they are encoded
+        model.pop("effort", None)
+    model |= quick
     asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
     remedies = with_equals(asked)
     members: Any = model.get("members") or 1
@@ -120,7 +119,7 @@ def compare(
         records = _train(stacks, sources, splits, folder / "cells", jobs or _jobs(gpus, is_table), run)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
-        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, given_model.get("effort"))
+        ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, effort)
     failed = [record for record in records if record["error"]]
     if len(failed) == len(records):
         raise UsageError(f"Every cell failed. The first: {failed[0]['error']}")

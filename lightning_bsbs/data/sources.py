@@ -52,22 +52,19 @@ def read_all(options: DataOptions) -> tuple[Samples, dict[str, Any]]:
     inspect([file for one in (samples, *held_out) if one.kind == "images" for file in one.inputs])
     if samples.notes and samples.labels is not None and samples.labels.nunique() < 2:
         raise UsageError(f"Training needs images of at least two classes. {' '.join(samples.notes)}")
-    if (
-        samples.beside is not None
-        and samples.groups is None
-        and samples.times is None
-        and _shares_images(samples, options)
-    ):
-        notes = *samples.notes, "Some rows share an image. They stay on one side of every split."
-        samples = replace(samples, groups=originals_of(samples).astype(np.int64), notes=notes)
+    if samples.beside is not None and samples.groups is None and samples.times is None:
+        samples = _grouped_by_image(samples, options)
     return samples, sources
 
 
-def _shares_images(samples: Samples, options: DataOptions) -> bool:
-    """Whether one image stands in rows that differ otherwise."""
-    originals, y = originals_of(samples), np.zeros(len(samples), int)
-    copies = ENCODERS["images"].copies(replace(samples, groups=originals), y, options)
-    return len(set(originals)) < int(np.sum(~copies))
+def _grouped_by_image(samples: Samples, options: DataOptions) -> Samples:
+    """With its images as the groups, if one stands in rows that differ otherwise."""
+    originals = originals_of(samples).astype(np.int64)
+    grouped = replace(samples, groups=originals)
+    copies = ENCODERS["images"].copies(grouped, np.zeros(len(samples), int), options)
+    if len(set(originals)) >= np.count_nonzero(~copies):
+        return samples
+    return replace(grouped, notes=(*samples.notes, "Some rows share an image. They stay on one side of every split."))
 
 
 def read_training(source: Any, options: DataOptions) -> Samples:

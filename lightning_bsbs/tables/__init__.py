@@ -6,7 +6,7 @@ from lightning_bsbs.tables.frames import as_frame, is_frame
 from lightning_bsbs.tables.groups import as_groups, as_ids
 from lightning_bsbs.tables.labels import Labels
 from lightning_bsbs.tables.layout import find_column
-from lightning_bsbs.tables.leaks import giveaways, suspects
+from lightning_bsbs.tables.leaks import suspects
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import wild_values
 from lightning_bsbs.tables.output import write_table, writer_for
@@ -29,7 +29,6 @@ __all__ = [
     "change_in",
     "files_of",
     "find_column",
-    "giveaways",
     "is_frame",
     "is_table",
     "parse_numbers",

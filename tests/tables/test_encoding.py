@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import Encoder, Reading, giveaways, read_table
+from lightning_bsbs.tables import Encoder, Reading, read_table
+from lightning_bsbs.tables.leaks import giveaways
 
 
 @pytest.fixture
