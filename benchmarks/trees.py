@@ -27,14 +27,24 @@ def lightgbm_five_fits(
 ) -> Probabilities:
     """Five cross-fitted models, each stopped on the log loss of its own fold, and averaged."""
     classes, y = np.unique(y_train, return_inverse=True)
-    x_train, x_test = x_train.copy(), x_test.copy()
-    for column in _categories(x_train):
-        x_train[column] = x_train[column].astype("category")
-        known = x_train[column].cat.categories
-        x_test[column] = pd.Categorical.from_codes(known.get_indexer(x_test[column]), known)
-    binary = len(classes) == 2
+    x_train = with_categories(x_train)
+    x_test = with_categories(x_test, like=x_train)
+
+    def predict(model: lightgbm.Booster, x: pd.DataFrame) -> np.ndarray:
+        p = np.asarray(model.predict(x, num_threads=n_jobs))
+        return np.column_stack([1 - p, p]) if len(classes) == 2 else p
+
+    held_out, test = np.zeros((len(y), len(classes))), np.zeros((len(x_test), len(classes)))
+    for model, held in lightgbm_models(x_train, y, seed, n_jobs):
+        held_out[held] = predict(model, x_train.iloc[held])
+        test += predict(model, x_test) / _FOLDS
+    return held_out, test
+
+
+def lightgbm_models(x: pd.DataFrame, y: np.ndarray, seed: int = 0, n_jobs: int = 2):
+    """Each fold's model, with the rows that it has held out."""
     params = {
-        **({"objective": "binary"} if binary else {"objective": "multiclass", "num_class": len(classes)}),
+        **({"objective": "binary"} if y.max() == 1 else {"objective": "multiclass", "num_class": y.max() + 1}),
         "learning_rate": 0.03,
         "bagging_fraction": 0.8,
         "bagging_freq": 1,
@@ -45,18 +55,17 @@ def lightgbm_five_fits(
         "num_threads": n_jobs,
         "verbosity": -1,
     }
+    for fit, held in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(x, y):
+        train = lightgbm.Dataset(x.iloc[fit], y[fit])
+        yield lightgbm.train(params, train, 2000, valid_sets=[train.create_valid(x.iloc[held], y[held])]), held
 
-    def predict(model: lightgbm.Booster, x: pd.DataFrame) -> np.ndarray:
-        p = np.asarray(model.predict(x, num_threads=n_jobs))
-        return np.column_stack([1 - p, p]) if binary else p
 
-    held_out, test = np.zeros((len(y), len(classes))), np.zeros((len(x_test), len(classes)))
-    for fit, held in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(x_train, y):
-        train = lightgbm.Dataset(x_train.iloc[fit], y[fit])
-        model = lightgbm.train(params, train, 2000, valid_sets=[train.create_valid(x_train.iloc[held], y[held])])
-        held_out[held] = predict(model, x_train.iloc[held])
-        test += predict(model, x_test) / _FOLDS
-    return held_out, test
+def with_categories(x: pd.DataFrame, like: pd.DataFrame | None = None) -> pd.DataFrame:
+    """With its text as LightGBM's native categories, which may be those of another frame."""
+    if like is None:
+        return x.astype(dict.fromkeys(_categories(x), "category"))
+    known = {column: like[column].cat.categories for column in _categories(like)}
+    return x.assign(**{name: pd.Categorical.from_codes(own.get_indexer(x[name]), own) for name, own in known.items()})
 
 
 def catboost_five_fits(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lightning_bsbs.errors import UsageError, suggest
 
-COMMANDS = ("fit", "validate", "test", "predict", "compare", "check")
+COMMANDS = ("fit", "validate", "test", "predict", "export", "compare", "check")
 HELP = Path(__file__).parent / "cli" / "help"
 
 
@@ -55,6 +55,11 @@ def _run(args: list[str]) -> int:
     if {"-h", "--help"} & set(args) and "all" not in args:
         print((HELP / f"{command}.txt").read_text(), end="")
         return 0
+    if command == "export":
+        with _importing():
+            from lightning_bsbs.cli import export
+
+        return export.main(args)
     if command == "predict":
         with _importing():
             from lightning_bsbs.cli import predict

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from functools import partial
+from importlib.util import find_spec
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -56,3 +57,8 @@ def require(holds: bool, option: str, found: object, allowed: str) -> None:
     """Refuse the value `found` for `option` unless the condition holds."""
     if not holds:
         raise UsageError(f"{option} must be {allowed}, but is {found!r}.")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UsageError(f'This needs {listed(missing)}. Install with: pip install "lightning-bsbs[{extra}]"')

@@ -23,6 +23,10 @@ class Parser(ArgumentParser):
         text = "The share of the class of interest that you expect in use, or {label: share}."
         self.add_argument("--mix", type=float | dict[Any, float] | None, help=text)
 
+    def add_aim(self) -> None:
+        self.add_argument("--model.aim", type=str | None, help="Decide for another aim.")
+        self.add_argument("--model.costs", type=list[list[float]] | dict[Any, Any] | None, help="Or for other costs.")
+
     def read(self, args: list[str]) -> Any:
         """Repeats of an option that names columns add up. Keeping only the last would leave a column in, unnoticed."""
         args = [

@@ -112,9 +112,9 @@ def trained_on(split: np.ndarray) -> np.ndarray:
     return np.flatnonzero(split >= TRAIN if folds_in(split) > 1 else split == TRAIN)
 
 
-def layout_of(split: np.ndarray) -> np.ndarray:
+def layout_of(split: np.ndarray, folds: int | None = None) -> np.ndarray:
     """The rows of each validation fold, `[folds, rows]`, filled up with -1."""
-    held = [np.flatnonzero(split == fold) for fold in range(folds_in(split))]
+    held = [np.flatnonzero(split == fold) for fold in range(folds or folds_in(split))]
     layout = np.full((len(held), max(map(len, held))), -1)
     for line, rows in zip(layout, held, strict=True):
         line[: len(rows)] = rows

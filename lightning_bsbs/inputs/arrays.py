@@ -1,6 +1,7 @@
 """Numeric arrays, and datasets that users made."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from lightning_bsbs.inputs.projection import Projection
 from lightning_bsbs.inputs.rows import Rows, TensorRows, hashes_of
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.nets import Block
+from lightning_bsbs.support.arrays import namespace
 from lightning_bsbs.support.batches import inputs_and_label, inputs_in_memory
 
 
@@ -55,17 +57,21 @@ class ArrayEncoder(Encoder):
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
         shape = samples.inputs.shape
         require(list(shape[1:]) == self.row_shape, "The shape of a row", shape[1:], f"{tuple(self.row_shape)}")
-        x = samples.inputs.reshape(len(samples), -1)
-        if np.isnan(x).any():
-            x = np.where(np.isnan(x), self.fill, x)
-        if self.centre is not None:
-            x = (x - self.centre) / self.spread
+        x = self.scaled(samples.inputs.reshape(len(samples), -1))
         with np.errstate(over="ignore"):
             x = np.ascontiguousarray(x, options.dtype)
         if np.isinf(x).any():
             row, column = np.argwhere(np.isinf(x))[0]
             raise UsageError(f"X holds inf, or a number too large for float32, in row {row}, column {column}.")
         return TensorRows(x.reshape(shape), y)
+
+    def scaled(self, x: Any) -> Any:
+        """From flat rows, as an array or as the tensor that an export traces."""
+        xp = namespace(x)
+        figures = partial(xp.asarray, dtype=xp.float64)
+        if xp is not np or np.isnan(x).any():
+            x = xp.where(xp.isnan(x), figures(self.fill), x)
+        return x if self.centre is None else (x - figures(self.centre)) / figures(self.spread)
 
     @property
     def sources(self) -> dict[str, list[int]]:

@@ -59,8 +59,12 @@ class Images:
             image = step(image)
         if image.shape[1:] != (self.side, self.side):
             image = F.interpolate(image[None], (self.side, self.side), mode="bilinear", antialias=True)[0]
-        mean, std = NORMALISATION[self.channels]
-        return ((shift(image) if self.jitter else image) - mean) / std, int(self.y[row])
+        return normalised(shift(image) if self.jitter else image), int(self.y[row])
+
+
+def normalised(images: Tensor) -> Tensor:
+    mean, std = NORMALISATION[images.shape[-3]]
+    return (images - mean) / std
 
 
 class ImageRows(LazyRows):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import isqrt, log, prod
 from pathlib import Path
+from statistics import mode
 from typing import Any, Self
 from uuid import uuid4
 
@@ -46,6 +47,8 @@ class Photos(Pretrained):
     patch: int | None
     """Where the encoder takes any shape, what its sides are multiples of. Else it gets the image within a square."""
     transform: list[Any] | None
+    shape: list[int]
+    """The commonest height and width in training, once decoded. An export takes images of this size."""
 
     kind, tower, chunk = "photos", "vision", 32
 
@@ -61,7 +64,9 @@ class Photos(Pretrained):
             side,
             f"from 32 to {MOST_SIDE}, unless --model.encoder is none",
         )
-        return cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform)).measured(files, options)
+        shape = mode(decode(file, 3, 2 * side, square=False)[0].shape[:2] for file in files[:: 1 + len(files) // 16])
+        photos = cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform), list(shape))
+        return photos.measured(files, options)
 
     @property
     def blocks(self) -> list[Block]:
@@ -100,7 +105,7 @@ class Photos(Pretrained):
             image = scaled(*decode(file, 3, None if steps else 2 * self.side, square=False), 3)
             for step in steps:
                 image = step(image)
-            return self._fitted(image.expand(3, -1, -1)[None])
+            return self.fitted(image.expand(3, -1, -1)[None])
 
         with ThreadPoolExecutor(1 if steps else torch.get_num_threads()) as pool:
             return list(pool.map(load, cells))
@@ -130,7 +135,7 @@ class Photos(Pretrained):
         stretch = min(SHAPES, key=lambda shape: abs(log(shape / aspect))) ** 0.5
         return tuple(self.patch * max(1, round(self.side * own / self.patch)) for own in (1 / stretch, stretch))  # type: ignore[return-value]
 
-    def _fitted(self, image: Tensor) -> Tensor:
+    def fitted(self, image: Tensor) -> Tensor:
         """The whole image, undistorted and normalised, in the middle of its canvas."""
         shape, canvas = np.array(image.shape[2:]), np.array(self._canvas(image.shape[3] / image.shape[2]))
         size = (shape * min(canvas / shape)).round().astype(int).clip(1)

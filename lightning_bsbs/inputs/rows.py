@@ -11,10 +11,28 @@ from torch import Tensor
 from torch.utils.data import Subset, default_collate
 
 from lightning_bsbs.selection.sampler import Draw, key, require_map_style, seeded
+from lightning_bsbs.support.arrays import namespace
 from lightning_bsbs.support.batches import Fetcher, gather, holds_tensors
 
 MOST_ONE_HOT = 100
 """One-hot columns for each category column. Rarer categories share the first, with the unseen ones."""
+
+
+class OneHot:
+    """Turns the codes in the last columns of some rows into one-hot columns."""
+
+    def __init__(self, levels: Sequence[int]) -> None:
+        self.widths = [min(count, MOST_ONE_HOT) for count in levels if count]
+        self.numbers = len(levels) - len(self.widths)
+        pairs = [(column, code) for column, width in enumerate(self.widths) for code in range(width)]
+        self.column, self.code = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
+
+    def __call__(self, x: Any) -> Any:
+        if not self.widths:
+            return x
+        xp, codes = namespace(x), x[:, self.numbers :]
+        marks = xp.where(codes < MOST_ONE_HOT, codes, 0)[:, xp.asarray(self.column)] == xp.asarray(self.code)
+        return xp.concatenate([x[:, : self.numbers], xp.asarray(marks, dtype=x.dtype)], axis=1)
 
 
 class TensorRows:
@@ -28,9 +46,7 @@ class TensorRows:
         self.x, self.y, self.levels = x, y, levels
         if hashes is not None:
             self.hashes = hashes
-        self.widths = np.array([min(count, MOST_ONE_HOT) for count in levels if count], np.int64)
-        self.numbers = len(levels) - len(self.widths)
-        self.starts = self.numbers + np.cumsum(self.widths) - self.widths
+        self.one_hot = OneHot(levels)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -39,14 +55,7 @@ class TensorRows:
         return torch.from_numpy(self.inputs(draw.rows)), torch.from_numpy(self.y.take(draw.rows))
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
-        x = self.x.take(rows, axis=0)
-        if len(self.widths):
-            codes = x[:, self.numbers :].astype(np.int64)
-            wide = np.zeros((len(x), self.numbers + self.widths.sum()), x.dtype)
-            wide[:, : self.numbers] = x[:, : self.numbers]
-            np.put_along_axis(wide, self.starts + codes * (codes < self.widths), 1, axis=1)
-            return wide
-        return x
+        return self.one_hot(self.x.take(rows, axis=0))
 
     @property
     def columns(self) -> int | None:

@@ -132,14 +132,15 @@ def _from_table(
     frame: pd.DataFrame, source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str]
 ) -> Samples:
     frame, notes = tables.without_totals(frame) if "target" in roles else (frame, [])
-    present = set(map(name_key, frame.columns))
+    present = set(map(name_key, frame.columns)) if optional else set()
     named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
     columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
     groups, group_notes = tables.as_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
+    aside = [column.name for column in columns.values() if column.name not in features]
     samples = Samples(
         "table",
-        frame.drop(columns=[column.name for column in columns.values() if column.name not in features]),
+        frame.drop(columns=aside) if aside else frame,
         pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
         labels=columns.get("target"),
         groups=groups,

@@ -120,7 +120,7 @@ class TableEncoder(Encoder):
         some = np.sort(np.random.default_rng(0).permutation(trained)[:200_000])
         return [
             "Columns:" + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
-            *self.table.odd_cells(self.frame(samples), options.reading),
+            *self.table.odd_cells(self.frame(samples), rows.x[:, self.width :], options.reading),
             *(
                 f"Column {column!r} {leak}. If it is known only after the outcome, leave it out with --data.drop."
                 for column, leak in tables.suspects(rows.x[some, self.width :], rows.y[some], self.table).items()
@@ -132,16 +132,19 @@ class TableEncoder(Encoder):
 
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         assert isinstance(rows, TensorRows)
+        notes = self.table.odd_cells(self.frame(samples), rows.x[:, self.width :], options.reading)
+        if len(rows) < 20:
+            return notes
         sources, head = self.table.sources, self.frame(samples).head(1000).rename(columns=name_key)
         unknown = {
             name
             for name, codes, count in zip(sources, rows.x[:1000, self.width :].T, self.table.levels, strict=True)
             if count and sources.count(name) == 1 and not codes.any()
         }
-        return self.table.odd_cells(self.frame(samples), options.reading) + [
+        return notes + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in self.table.columns
-            if len(head) >= 20 and (name in unknown or head[name_key(name)].isna().to_numpy().all())
+            if name in unknown or head[name_key(name)].isna().to_numpy().all()
         ]
 
     def changes(self, new: np.ndarray, usual: np.ndarray) -> dict[str, str]:

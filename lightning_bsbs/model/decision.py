@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lightning_bsbs.data.truth import Truth
 from lightning_bsbs.errors import UsageError, require, suggest
@@ -59,11 +61,11 @@ class Aim:
 
     @property
     def needs_threshold(self) -> bool:
-        return self.level is not None and not self._counts_rows
+        return self.level is not None and not self.counts_rows
 
     @property
     def needs_tuning(self) -> bool:
-        return self.name not in ("argmax", "costs") and not self._counts_rows
+        return self.name not in ("argmax", "costs") and not self.counts_rows
 
     def require_rows(self, val: Truth | None, labels: Labels) -> None:
         """Stop before training if these validation rows cannot give the threshold."""
@@ -90,21 +92,28 @@ class Aim:
         return rule
 
     def decide(self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None) -> np.ndarray:
+        alerts = None
+        if self.counts_rows:
+            alerts = torch.zeros(len(log_probs), dtype=torch.bool)
+            alerts[np.argsort(-log_odds(log_probs, positive), kind="stable")[: int(self.level or 0)]] = True
+        return self.choose(torch.tensor(log_probs), rule, positive, costs, alerts).numpy()
+
+    def choose(
+        self, log_probs: Tensor, rule: np.ndarray, positive: int, costs: np.ndarray | None, alerts: Tensor | None = None
+    ) -> Tensor:
+        """Each row's class, in a form that an export can trace. `alerts` marks rows in place of a threshold."""
         if self.name == "costs":
-            return (np.exp(log_probs) @ costs).argmin(1)
+            return (log_probs.exp() @ log_probs.new_tensor(costs)).argmin(1)
         if self.level is None:
-            return (log_probs + rule).argmax(1)
-        odds = log_odds(log_probs, positive)
-        alert = odds + rule[positive] > 0
-        if self._counts_rows:
-            alert[:] = False
-            alert[np.argsort(-odds, kind="stable")[: int(self.level)]] = True
-        others = np.where(np.arange(len(rule)) == positive, -np.inf, log_probs).argmax(1)
-        return np.where(alert, positive, others)
+            return (log_probs + log_probs.new_tensor(rule)).argmax(1)
+        others = log_probs.masked_fill(torch.arange(log_probs.shape[1]) == positive, -torch.inf)
+        if alerts is None:
+            alerts = (log_probs + log_probs.new_tensor(rule))[:, positive] > others.logsumexp(1)
+        return torch.where(alerts, positive, others.argmax(1))
 
     def for_file(self, log_probs: np.ndarray, weights: np.ndarray, positive: int) -> "Aim":
         """A share as the number of these rows that make it up. Where that is none, its tuned threshold decides."""
-        if self.name != "top" or self._counts_rows:
+        if self.name != "top" or self.counts_rows:
             return self
         shares = weights[np.argsort(-log_odds(log_probs, positive), kind="stable")] / weights.sum()
         count = np.count_nonzero(shares.cumsum() - shares / 2 <= self.level)
@@ -139,7 +148,7 @@ class Aim:
         )
 
     @property
-    def _counts_rows(self) -> bool:
+    def counts_rows(self) -> bool:
         return self.name == "top" and (self.level or 0) >= 1
 
     def _threshold(self, thresholds: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> float:

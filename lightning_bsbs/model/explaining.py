@@ -12,7 +12,7 @@ from lightning_bsbs.model.metrics import Outcome, log_odds
 COMPARED_ROWS, FEWEST_ROWS = 2000, 20
 ALL_ROWS = 5000
 """In a longer file, only the flagged rows get reasons."""
-EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 1_000_000, 8, 256
+EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 200_000, 10, 250
 """The rows that the model is asked about, unless the fewest draws for each row to explain make more."""
 BLOCK_CELLS = 2**23
 WORDS = 3
@@ -25,6 +25,8 @@ class Explainer:
     encoder: Encoder
     usual: np.ndarray
     positive: int
+    by_teams: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """The same where each row goes to one team of the members only. It takes each row's turn too."""
 
     def drift(self, x: np.ndarray, name: object) -> list[str]:
         """A note for each column that has moved far. First come those that move the class `name` most."""
@@ -71,9 +73,11 @@ class Explainer:
         """`[rows, columns]`: Shapley values for each row's label, in log odds, against the usual rows.
 
         Each draw turns a usual row into the row, column by column in a random order, and the next one in its reverse.
+        Where there are too many rows for the most draws, the teams of members take turns at them.
         """
         sources, rng = list(self.encoder.sources.values()), np.random.default_rng(0)
-        draws = 2 * int(np.clip(EVALUATIONS // max(1, len(x) * len(sources)), FEWEST_DRAWS, MOST_DRAWS) // 2)
+        draws = int(np.clip(EVALUATIONS // max(1, len(x) * len(sources)), FEWEST_DRAWS, MOST_DRAWS))
+        draws -= draws % FEWEST_DRAWS
         starts = np.empty((draws, x.shape[1]), x.dtype)
         for places in sources:  # spread evenly over each column's values, which few random draws would not be
             ranked = self.usual[np.argsort(self.usual[:, places[0]], kind="stable")][:, places]
@@ -82,19 +86,26 @@ class Explainer:
         orders = np.concatenate([orders, orders[:, ::-1]])
         effects = np.zeros((len(x), len(sources)))
         for rows in np.array_split(np.arange(len(x)), 1 + x.size * draws // BLOCK_CELLS) if len(x) else ():
-            own, wanted = x[rows], np.tile(labels[rows], draws)
-            mixed = starts[:, None].repeat(len(rows), 1)
-            before = self._odds(mixed.reshape(-1, x.shape[1]), wanted).reshape(draws, -1)
+            own, wanted = x[rows], labels[rows]
+            mixed, turns = starts[:, None].repeat(len(rows), 1), np.arange(draws).repeat(len(rows))
+            shares = draws < MOST_DRAWS
+            odds = self._odds(mixed.reshape(-1, x.shape[1]), np.tile(wanted, draws), turns if shares else None)
+            odds = odds.reshape(draws, -1)
             for turn in orders.T:
-                for draw, column in enumerate(turn):
-                    mixed[draw][:, sources[column]] = own[:, sources[column]]
-                after = self._odds(mixed.reshape(-1, x.shape[1]), wanted).reshape(draws, -1)
-                np.add.at(effects, (rows, turn[:, None]), (after - before) / draws)
-                before = after
+                changed = np.empty(odds.shape, bool)
+                for draw, places in enumerate(sources[column] for column in turn):
+                    changed[draw] = (mixed[draw][:, places] != own[:, places]).any(1)
+                    mixed[draw][:, places] = own[:, places]
+                draw, row = np.nonzero(changed)
+                if len(row):
+                    after = self._odds(mixed[draw, row], wanted[row], draw if shares else None)
+                    np.add.at(effects, (rows[row], turn[draw]), (after - odds[draw, row]) / draws)
+                    odds[draw, row] = after
         return effects
 
-    def _odds(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        log_probs, odds = self.log_probs(x), np.empty(len(x))
+    def _odds(self, x: np.ndarray, labels: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:
+        log_probs = self.by_teams(x, turns) if self.by_teams and turns is not None else self.log_probs(x)
+        odds = np.empty(len(x))
         for label in np.unique(labels):
             odds[labels == label] = log_odds(log_probs[labels == label], label)
         return odds

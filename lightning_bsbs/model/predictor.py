@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 from lightning_bsbs import specs, tables
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import Schema
-from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.errors import NoEffect, UsageError
+from lightning_bsbs.data.splits import layout_of
+from lightning_bsbs.data.truth import Truth, class_mix
+from lightning_bsbs.errors import NoEffect, UsageError, require
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
 from lightning_bsbs.inputs.raw import table_of
 from lightning_bsbs.inputs.rows import TensorRows
@@ -65,7 +67,9 @@ class Predictor:
         for note in filter(None, [*part.notes, *self.drift(part), outcome.shortfall]):
             warnings.warn(note, stacklevel=2)
         frame = self.frame(part, outcome, reasons)
-        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+        if isinstance(data, pd.DataFrame):
+            frame.index = data.index
+        return frame
 
     def read(self, data: Any, options: DataOptions) -> Part:
         if self.schema is None:
@@ -84,6 +88,8 @@ class Predictor:
         named = samples.origin if samples.ids is None and samples.origin.name == "file" else samples.ids
         carried = {} if named is None else {named.name: named}
         carried |= {} if samples.carried is None else dict(samples.carried.items())
+        if not carried:
+            return frame
         for name in carried.keys() & set(frame):
             raise UsageError(f"The output has a column {name!r} of its own. Carry only others through, or rename it.")
         return pd.DataFrame({name: column.array for name, column in (*carried.items(), *frame.items())})
@@ -101,21 +107,32 @@ class Predictor:
         if not (schema and isinstance(rows, TensorRows) and rows.x.shape[1:] == schema.usual.shape[1:]):
             return None
 
-        def log_probs(x: np.ndarray) -> np.ndarray:
-            y = np.zeros(len(x), int)
-            batches = (
-                replace(part, rows=TensorRows(x, y, rows.levels)).only(np.arange(len(x))).loader(members=self.members)
-            )
-            return self.verdict.log_probs(self.infer(batches).double()).numpy()
+        def logits(x: np.ndarray, layout: np.ndarray) -> Tensor:
+            own = replace(part, rows=TensorRows(x, np.zeros(len(x), int), rows.levels), layout=layout)
+            return self.infer(own.loader(members=self.members), len(layout)).double()
 
-        return Explainer(log_probs, schema.encoder, schema.usual, schema.labels.positive), rows.x
+        def log_probs(x: np.ndarray) -> np.ndarray:
+            return self.verdict.log_probs(logits(x, np.arange(len(x))[None])).numpy()
+
+        def by_teams(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
+            layout, found = (
+                layout_of(turns % self.verdict.folds, self.verdict.folds),
+                np.empty((len(x), self.task.classes)),
+            )
+            found[layout[layout >= 0]] = self.verdict.held_out(logits(x, layout), layout)
+            return found
+
+        return Explainer(log_probs, schema.encoder, schema.usual, schema.labels.positive, by_teams), rows.x
 
     def spelled(self, outcome: Outcome) -> pd.DataFrame:
         """The outcome with the labels as the user spelled them."""
         names = self.labels.names
-        frame = pd.DataFrame(np.exp(outcome.log_probs), columns=[f"p_{name}" for name in names])
-        frame.insert(0, "prediction", pd.Series(names).take(outcome.predictions).array)
-        return frame
+        chances = {f"p_{name}": own for name, own in zip(names, np.exp(outcome.log_probs.T), strict=True)}
+        return pd.DataFrame({"prediction": self._names.take(outcome.predictions)} | chances, copy=False)
+
+    @cached_property
+    def _names(self) -> pd.api.extensions.ExtensionArray:
+        return pd.Series(self.labels.names).array
 
     @property
     def labels(self) -> tables.Labels:
@@ -156,6 +173,13 @@ class Predictor:
         matrix = self.verdict.costs if costs is None else cost_matrix(costs, self.labels)
         wanted = self.verdict.aim if aim is None and costs is None else Aim.of(aim, costs)
         return replace(self, verdict=self.verdict.aiming(wanted, matrix))
+
+    def at_mix(self, mix: float | dict[Any, float] | None) -> Self:
+        """The same model, with probabilities and decisions for the class shares that are expected in use."""
+        if mix is None or self.schema is None:
+            return self
+        require(self.verdict.held is not None, "--mix", mix, "left out for a model without validation rows")
+        return replace(self, verdict=self.verdict.at_mix(class_mix(mix, self.schema.mix, self.labels), torch.empty(0)))
 
     def alone(self) -> Self:
         """The same, without the training rows that its networks were built from."""

@@ -68,7 +68,7 @@ class Verdict:
         """The outcome on new rows."""
         log_probs, positive = _finite(self.log_probs(logits.double())), self._positive(truth.y, logits.shape[2])
         aim = self.aim.for_file(log_probs, truth.weights, positive)
-        predictions = aim.decide(log_probs, np.broadcast_to(self.rule, log_probs.shape[1:]), positive, self.costs)
+        predictions = aim.decide(log_probs, self.rule, positive, self.costs)
         return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)
 
     def validate(self, logits: Tensor, truth: Truth, layout: np.ndarray | None) -> Outcome:

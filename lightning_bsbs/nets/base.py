@@ -184,14 +184,16 @@ def channels_last(net: nn.Module) -> nn.Module:
 
 @contextmanager
 def evaluating(net: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in net.modules()}
-    net.eval()
+    """It changes nothing of a network that is evaluating already, which many threads may then do."""
+    training = [module for module in net.modules() if module.training]
+    if training:
+        net.eval()
     try:
         with torch.no_grad():
             yield
     finally:
-        for module, training in modes.items():
-            module.training = training
+        for module in training:
+            module.training = True
 
 
 @contextmanager

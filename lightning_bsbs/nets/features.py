@@ -56,13 +56,12 @@ class TableFeatures(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Turn rows [N, D] into features [F, N]; with rows last, every operation runs along contiguous memory."""
         columns = x.T.contiguous()
+        marks = columns.index_select(0, self.column[len(self.column) - len(self.marked) :]).eq_(self.marked)
+        if not len(self.numbers):
+            return marks.sub_(self.mean)
         z = (self._compress(columns[self.numbers]) - self.standard[0]) / self.standard[1]
-        features = columns.new_empty(len(self.column), len(x))
-        linear, ramps, marks = features.split([len(z), self.knots.numel(), len(self.marked)])
-        linear.copy_(self.whitener @ z if len(self.whitener) else z)
-        torch.sub(z[:, None], self.knots, out=ramps.view(*self.knots.shape[:2], len(x))).mul_(self.slopes).clamp_(0, 1)
-        torch.index_select(columns, 0, self.column[len(self.column) - len(marks) :], out=marks).eq_(self.marked)
-        return features.sub_(self.mean)
+        ramps = (z[:, None] - self.knots).mul_(self.slopes).clamp_(0, 1).flatten(0, 1)
+        return torch.cat([self.whitener @ z if len(self.whitener) else z, ramps, marks]).sub_(self.mean)
 
     def fit(self, x: Tensor) -> None:
         """`x` holds training rows in random order."""
@@ -76,7 +75,7 @@ class TableFeatures(nn.Module):
     def _compress(self, values: Tensor) -> Tensor:
         z = ((values.clamp(*self.bounds) - self.robust[0]) / self.robust[1]).clamp(-1e4, 1e4)
         # This is asinh, whose own CPU kernel is not vectorised.
-        return (z.abs() + (1 + z * z).sqrt()).log().copysign(z)
+        return (z.abs() + (1 + z * z).sqrt()).log() * z.sign()
 
     def _fit_scaling(self, values: Tensor) -> Tensor:
         median = values.median(1, keepdim=True).values

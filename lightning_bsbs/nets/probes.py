@@ -20,7 +20,8 @@ class Probes(nn.Module):
 
     mean: Tensor
     gain: Tensor
-    widths: Tensor
+    spans: Tensor
+    """`[blocks, width]`: 1 where a column is of the block."""
 
     def __init__(self, blocks: Sequence[Block], classes: int, units: int, normal: Callable[..., Tensor]) -> None:
         super().__init__()
@@ -29,7 +30,8 @@ class Probes(nn.Module):
         start[:, :classes] = 0
         self.weight = nn.Parameter(start)
         self.emphasis = nn.Parameter(torch.zeros(len(start), 1, len(blocks)))
-        self.register_buffer("widths", torch.tensor([block.width for block in blocks]), persistent=False)
+        spans = torch.block_diag(*(torch.ones(1, block.width) for block in blocks))
+        self.register_buffer("spans", spans, persistent=False)
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("gain", torch.ones(self.width))
 
@@ -48,6 +50,6 @@ class Probes(nn.Module):
         x = ((x - self.mean) * self.gain).unflatten(0, (len(self.weight) // repeats, -1))
         if self.training:
             x = x + (torch.rand_like(x[0]) - 0.5) * (NOISE * (12 / self.width) ** 0.5)
-        emphasis = (0.3 * self.emphasis).exp().repeat_interleave(self.widths, 2, output_size=self.width)
+        emphasis = (0.3 * self.emphasis).exp() @ self.spans
         outputs = ((self.weight * emphasis).unflatten(0, (repeats, -1)) @ x.mT).flatten(0, 1)
         return outputs[:, : self.classes] * (2 * self.classes) ** 0.5, outputs[:, self.classes :]

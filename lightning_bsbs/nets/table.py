@@ -236,17 +236,13 @@ class TableMembers(nn.Module):
     def _first_layer(self, x: Tensor, repeats: int) -> Tensor:
         """`[members, units, rows]`."""
         members, shared = len(self.scale), len(self.features.gain)
-        features = self.features(x).unflatten(1, (members // repeats, len(x) * repeats // members)).transpose(0, 1)
         gain = nn.functional.pad(self.features.gain, (0, self.scale.shape[2] - shared), value=0.5)
         gain = gain if self.relevance is None else gain * self.relevance
         # Scaling the weights, not the features, spares a gradient for every feature of every row.
         weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(max(1, x.shape[1]))))
-        own = weight[..., :shared] if shared < weight.shape[2] else weight
-        if repeats == 1:
-            h = torch.baddbmm(self.biases[0], own, features)
-        else:
-            joined = own.unflatten(0, (repeats, -1)).transpose(0, 1).flatten(1, 2) @ features
-            h = joined.unflatten(1, (repeats, -1)).transpose(0, 1).flatten(0, 1).add_(self.biases[0])
+        h = self.biases[0]
+        if shared or self.training:  # ONNX takes no empty matrix, but DDP wants every parameter used
+            h = self._shared(x, repeats, weight[..., :shared] if shared < weight.shape[2] else weight)
         private = self._embedded(x, repeats)
         if self.tallies and self.tallies.has_counts:
             private.append(self.tallies(x.unflatten(0, (members // repeats, -1)), self.number))
@@ -254,6 +250,14 @@ class TableMembers(nn.Module):
             return h
         features = torch.cat(private, 1)
         return torch.baddbmm(h, weight[..., shared : shared + features.shape[1]], features)
+
+    def _shared(self, x: Tensor, repeats: int, weight: Tensor) -> Tensor:
+        sets = len(weight) // repeats
+        features = self.features(x).unflatten(1, (sets, x.shape[0] // sets)).transpose(0, 1)
+        if repeats == 1:
+            return torch.baddbmm(self.biases[0], weight, features)
+        joined = weight.unflatten(0, (repeats, -1)).transpose(0, 1).flatten(1, 2) @ features
+        return joined.unflatten(1, (repeats, -1)).transpose(0, 1).flatten(0, 1).add_(self.biases[0])
 
     def _embedded(self, x: Tensor, repeats: int) -> list[Tensor]:
         """`[members, EMBEDDING_WIDTH, rows]` for each column of many categories."""

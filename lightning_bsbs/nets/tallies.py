@@ -204,7 +204,8 @@ class Tallies(nn.Module):
         """`[folds, rows, crosses]` for `x` of `[folds, rows, columns]`."""
         views, mixers = self.views[folds].flatten(1)[:, None], self.mixers[folds, None]
         values = self._view(x).gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
-        return (((values * mixers[..., :ORDER]).sum(-1) + mixers[..., ORDER]) // 2**32).int()
+        # Term by term, since onnxruntime's sum along an axis does not wrap around.
+        return (sum((values * mixers[..., :ORDER]).unbind(-1), mixers[..., ORDER]) // 2**32).int()
 
     def _fingerprint(self, x: Tensor) -> Tensor:
         return (x.float().contiguous().view(torch.int32) * self.row_mixers).sum(-1)

@@ -40,6 +40,8 @@ class Boosted(nn.Module):
     """Trains one round's network at a time, and predicts with the votes of the finished ones."""
 
     votes: Tensor
+    done: int | None = None
+    """An export sets the number of finished rounds, since it cannot count them while it traces."""
 
     def __init__(self, learner: nn.Module, rounds: int, members: int) -> None:
         super().__init__()
@@ -47,10 +49,12 @@ class Boosted(nn.Module):
         self.finished = nn.ModuleList(deepcopy(learner).requires_grad_(False) for _ in range(rounds))
         self.register_buffer("votes", torch.zeros(rounds, members))
 
+    def count(self) -> int:
+        return int(self.votes.any(1).sum())
+
     def forward(self, *inputs: Any) -> Tensor:
-        if self.training or not self.votes.any():
+        if self.training or not (done := self.count() if self.done is None else self.done):
             return self.learner(*inputs)
-        done = int(self.votes.any(1).sum())
         log_probs = torch.stack([as_logits(net(*inputs)).log_softmax(1) for net in self.finished[:done]])
         votes = self.votes[:done].repeat_interleave(log_probs.shape[1] // self.votes.shape[1], dim=1)
         return (log_probs + votes.log()[..., None]).logsumexp(0)

@@ -1,7 +1,7 @@
 """A frozen encoder as tensors and plain values, and running it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -28,6 +28,7 @@ class Detour:
 
 
 _DETOUR: ContextVar[Detour] = ContextVar("detour")
+_FLOAT32: ContextVar[bool] = ContextVar("float32", default=False)
 _LOADED: "WeakValueDictionary[str, Backbone]" = WeakValueDictionary()
 _BUILDING = Lock()
 
@@ -66,13 +67,13 @@ class Backbone:
 
     def module(self, tower: str, device: torch.device) -> nn.Module:
         with _BUILDING, torch.inference_mode(False):
-            if (tower, device) not in self._modules:
-                module = self._modules[tower, device] = self._build(tower, _dtype(device)).to(device)
+            if (key := (tower, device, _dtype(device))) not in self._modules:
+                module = self._modules[key] = self._build(tower, _dtype(device)).to(device)
                 for number, layer in enumerate(layers := _stack_in(module)):
                     layer.forward = partial(_through_layer, number, layer.forward)
                 for name, linear in linears_in(layers).items():
                     linear.register_forward_hook(partial(_through_linear, name))
-        return self._modules[tower, device]
+        return self._modules[key]
 
     def state_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -85,7 +86,7 @@ class Backbone:
         return _LOADED.setdefault(state["digest"], cls(**state))  # type: ignore[return-value]
 
     @cached_property
-    def _modules(self) -> dict[tuple[str, torch.device], nn.Module]:
+    def _modules(self) -> dict[tuple[str, torch.device, torch.dtype], nn.Module]:
         return {}
 
     def _build(self, tower: str, dtype: torch.dtype) -> nn.Module:
@@ -116,6 +117,16 @@ class Backbone:
         return model.eval().requires_grad_(False)
 
 
+@contextmanager
+def in_float32() -> Iterator[None]:
+    """Run encoders in full precision, whatever the hardware offers."""
+    token = _FLOAT32.set(True)
+    try:
+        yield
+    finally:
+        _FLOAT32.reset(token)
+
+
 def _inert(config: Any) -> Any:
     """Without the settings through which transformers fetches code: own classes, kernels and quantisers."""
     if not isinstance(config, dict):
@@ -129,7 +140,7 @@ def _dtype(device: torch.device) -> torch.dtype:
     quick = (
         torch.cuda.is_bf16_supported(False) if device.type == "cuda" else device.type == "cpu" and cpu_has_bfloat16()
     )
-    return torch.bfloat16 if quick else torch.float32
+    return torch.bfloat16 if quick and not _FLOAT32.get() else torch.float32
 
 
 def _stack_in(module: nn.Module) -> list[nn.Module]:

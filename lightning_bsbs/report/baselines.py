@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.prepared import Prepared
@@ -43,7 +44,8 @@ def baselines(prepared: Prepared, verdict: Verdict) -> dict[str, dict[str, Outco
         logits: dict[str, list[np.ndarray]] = {"val": [], "test": []}
         for own, held in zip(prepared.training, val.layout, strict=True):
             weights = None if train.samples.weights is None else train.samples.weights[own]
-            with warnings.catch_warnings(action="ignore"):
+            # NumPy's and SciPy's pools of threads would take turns, and wait for each other.
+            with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
                 model.fit(_matrix(train, own, one_hot), train.y[own], sample_weight=weights)
             logits["val"].append(_logits(model, _matrix(val, held.clip(0), one_hot), classes))
             if test := prepared.test:

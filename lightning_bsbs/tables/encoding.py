@@ -78,9 +78,12 @@ class Encoder:
         all_or_refuse(lambda job: write(*job), jobs, len(frame) > THREADS_FROM)
         return x
 
-    def odd_cells(self, frame: pd.DataFrame, reading: Reading = AUTOMATIC) -> list[str]:
-        """Notes on the cells that `transform` does not take as they stand: stray words and wild values."""
-        notes = [note for feature, column in self.find_columns(frame) for note in feature.odd_cells(column, reading)]
+    def odd_cells(self, frame: pd.DataFrame, x: np.ndarray, reading: Reading = AUTOMATIC) -> list[str]:
+        """Notes on the cells that `transform`, which gave `x`, did not take as they stand: stray words, wild values."""
+        first = {name: place for place, name in reversed(list(enumerate(self.sources)))}
+        used = [feature for feature in self.features if feature.kind and not isinstance(feature, Category)]
+        odd = [one for one in used if not (one.name in first and one.looks_plain(x[:, first[one.name]]))]
+        notes = [note for one, column in self.find_columns(frame, odd) for note in one.odd_cells(column, reading)]
         more = len(notes) - MOST_NOTES
         return notes[:MOST_NOTES] + [f"{more:,} more such notes are not shown."] * (more > 0)
 
@@ -124,9 +127,9 @@ class Encoder:
         outputs = [(level, feature.name) for feature in self.features for level in feature.levels]
         return sorted(outputs, key=lambda output: output[0] > 0)
 
-    def find_columns(self, frame: pd.DataFrame) -> list[tuple[Feature, pd.Series]]:
+    def find_columns(self, frame: pd.DataFrame, only: list[Feature] | None = None) -> list[tuple[Feature, pd.Series]]:
         """Each used feature with its column. A name in another spelling counts, unless it is another feature's."""
-        found = {str(name): column for name, column in frame.items()}
+        found = {str(name): name for name in frame.columns.tolist()}
         spare = sorted(found.keys() - {feature.name for feature in self.features})
         for name in set(self.columns) - found.keys():
             if len(alike := among(spare, [name])) == 1:
@@ -137,4 +140,4 @@ class Encoder:
                 f"The model was trained with {listed(map(repr, missing))}, which the table lacks. Add each missing "
                 f"column, empty if need be. {suggest(missing[0], near) if near else ''}".strip()
             )
-        return [(feature, found[feature.name]) for feature in self.features if feature.kind]
+        return [(one, frame[found[one.name]]) for one in (self.features if only is None else only) if one.kind]

@@ -19,7 +19,8 @@ def by_position(frame: pd.DataFrame) -> pd.DataFrame:
     # A named index is a column that the user has set aside, often the ID or the time.
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
-    return frame.set_axis(column_names(frame.columns), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    frame, names = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), frame.columns.tolist()
+    return frame if names == column_names(names) else frame.set_axis(column_names(names), axis=1)
 
 
 def is_frame(source: object) -> bool:
@@ -47,8 +48,10 @@ def from_records(records: Mapping[int, Any]) -> pd.DataFrame:
     for line, record in records.items():
         if not isinstance(record, Mapping):
             raise UsageError(f"Line {line} is a {type(record).__name__}, but a record has names, as in {{'age': 41}}.")
-    frame = by_position(pd.DataFrame(list(records.values()), dtype=object))
-    return frame.apply(inferred).set_axis(list(records))
+    rows = list(records.values())
+    if len(rows) == 1:  # its cells have their types
+        return by_position(pd.DataFrame(rows)).set_axis(list(records))
+    return by_position(pd.DataFrame(rows, dtype=object)).apply(inferred).set_axis(list(records))
 
 
 def inferred(cells: pd.Series) -> pd.Series:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import listed
+from lightning_bsbs.support.arrays import namespace
 from lightning_bsbs.tables.durations import has_minutes_first, holds_durations, parse_durations, shared_unit
 from lightning_bsbs.tables.measurements import has_known_units, holds_codes, parse_measurements, unit_of, with_gaps
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import drawn_in, far_outside, usual_range
-from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spellings
+from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spelling, spellings
 from lightning_bsbs.tables.text import MOST_CHARACTERS, is_prose, texts_of
 from lightning_bsbs.tables.values import (
     FEW_NUMBERS,
@@ -67,6 +69,10 @@ class Feature:
         """The output columns, in the order of `levels`."""
         return iter(())
 
+    def looks_plain(self, encoded: np.ndarray) -> bool:
+        """Whether its first output column shows that there are no `odd_cells`, which spares reading them again."""
+        return False
+
     def odd_cells(self, column: pd.Series, reading: Reading) -> Iterator[str]:
         """Notes on cells that are not read as they stand."""
         return iter(())
@@ -89,7 +95,7 @@ class Quantity(Feature):
     def parse(self, column: pd.Series, reading: Reading) -> Parsed:
         raise NotImplementedError
 
-    def parts(self, values: np.ndarray) -> Iterator[np.ndarray]:
+    def parts(self, values: Any) -> Iterator[Any]:
         yield values
 
     @property
@@ -121,15 +127,24 @@ class Quantity(Feature):
         return self
 
     def encode(self, column: pd.Series, reading: Reading) -> Iterator[np.ndarray]:
-        values = with_gaps(self.parse(column, reading), column, self.what)
-        present = np.isfinite(values)
-        parts = self.parts(drawn_in(values, *self.usual) if self.usual else values)
-        for part, (median, mean, deviation) in zip(parts, self.scales, strict=True):
+        return self.scaled(with_gaps(self.parse(column, reading), column, self.what), self.scales, self.usual)
+
+    def scaled(self, values: Any, scales: Any, usual: Any) -> Iterator[Any]:
+        """The output columns. An export gives tensors, with many columns and their figures at once."""
+        xp = namespace(values)
+        present = xp.isfinite(values)
+        parts = self.parts(values if usual is None else drawn_in(values, *usual))
+        for part, (median, mean, deviation) in zip(parts, scales, strict=True):
             with np.errstate(over="ignore"):
-                scaled = (np.where(present, part, median) - mean) / deviation
-            yield scaled.clip(-FARTHEST, FARTHEST, out=scaled)
+                scaled = (xp.where(present, part, median) - mean) / deviation
+            yield scaled.clip(-FARTHEST, FARTHEST)
         if self.flagged:
             yield ~present
+
+    def looks_plain(self, encoded: np.ndarray) -> bool:
+        median, mean, deviation = self.scales[0]
+        gap, low, high = (np.float32((own - mean) / deviation) for own in (median, *(self.usual or (median, median))))
+        return bool(((low <= encoded) & (encoded <= high) & (encoded != gap)).all())
 
     def odd_cells(self, column: pd.Series, reading: Reading) -> Iterator[str]:
         values, strays, _ = self.parse(column, reading)
@@ -272,12 +287,14 @@ class Date(Quantity):
         dates = parse_dates(column, reading.dayfirst, usual=self.dayfirst)
         return dates._replace(values=(dates.values - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
 
-    def parts(self, values: np.ndarray) -> Iterator[np.ndarray]:
+    def parts(self, values: Any) -> Iterator[Any]:
         yield values
+        xp = namespace(values)
         for cycle in self.cycles:
-            angle = values % CYCLES[cycle] * (2 * np.pi / CYCLES[cycle])
-            yield np.sin(angle)
-            yield np.cos(angle)
+            # As plain numbers, an export would round these to float32.
+            length, turn = (xp.asarray(own, dtype=values.dtype) for own in (CYCLES[cycle], 2 * np.pi / CYCLES[cycle]))
+            yield xp.sin(angle := values % length * turn)
+            yield xp.cos(angle)
 
     @property
     def what(self) -> str:
@@ -316,6 +333,8 @@ class Category(Feature):
     categories: list[str] = field(default_factory=list)
     """The commonest first. Code 0 is for all others."""
     cased: bool = False
+    typed: list[str] = field(default_factory=list)
+    """Their spellings in training that differ in more than case. An export knows cells by a list, not by rules."""
 
     kind = "category"
     verbatim = True
@@ -342,7 +361,12 @@ class Category(Feature):
             note += f", {rare:,} rare ones pooled"
         if gaps := counts.get(""):
             note += f", {_counted(gaps, 'gap')}"
-        return cls(str(column.name), note, kept, cased)
+        cells, known = distinct(column)[1], set(kept)
+        pairs = zip(cells.to_pylist(), spelling(cells, cased), strict=True)
+        typed = sorted(
+            cell for cell, key in pairs if key in known and not (cell.isascii() and key in (cell, cell.lower()))
+        )
+        return cls(str(column.name), note, kept, cased, typed)
 
     @property
     def levels(self) -> list[int]:
@@ -350,11 +374,14 @@ class Category(Feature):
 
     def encode(self, column: pd.Series, reading: Reading) -> Iterator[np.ndarray]:
         codes, keys = spellings(column, self.cased)
+        yield np.array([self._places.get(key, -1) + 1 for key in keys], np.float32)[codes]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
         known = positions_of(self.categories)
         # pandas reads NA and None as gaps, so a file and its DataFrame may differ in just these.
         gaps = ["", *sorted(NULLS), "none"]
-        known = dict.fromkeys(gaps, next((known[key] for key in gaps if key in known), -1)) | known
-        yield np.array([known.get(key, -1) + 1 for key in keys], np.float32)[codes]
+        return dict.fromkeys(gaps, next((known[key] for key in gaps if key in known), -1)) | known
 
 
 def _too_varied(present: pd.Series) -> str | None:

@@ -74,6 +74,8 @@ def holds_codes(column: pd.Series, strays: np.ndarray) -> bool:
 
 def with_gaps(parsed: Parsed, column: pd.Series, what: str) -> np.ndarray:
     """The values, with stray cells as gaps. Many with digits are refused: they are values in some other form."""
+    if not parsed.strays.any():
+        return parsed.values
     digits = parsed.strays.copy()
     digits[digits] = [bool(re.search(r"\d", str(cell))) for cell in column[digits]]
     if (count := digits.sum()) > max(0.02 * len(column), min(3, 0.1 * len(column))):

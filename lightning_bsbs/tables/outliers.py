@@ -1,7 +1,11 @@
 """Keeping a few wild numbers, such as the placeholder 9999999999, from drowning the rest of their column."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+
+from lightning_bsbs.support.arrays import namespace
 
 WILD_BEYOND = 30
 """How many times farther from the middle than most of a column's different values."""
@@ -34,14 +38,13 @@ def wild_values(values: np.ndarray) -> np.ndarray:
     return far_outside(values, *usual_range(finite)) if len(finite) else np.zeros(len(values), bool)
 
 
-def drawn_in(values: np.ndarray, low: float, high: float) -> np.ndarray:
+def drawn_in(values: Any, low: Any, high: Any) -> Any:
     """The values in their order, with those outside the range at most its width away from it."""
-    outside, width = (values < low) | (values > high), high - low
-    if not outside.any() or not 0 < width < 1e300:
+    xp, width = namespace(values), high - low
+    outside = ((values < low) | (values > high)) & (width > 0) & (width < 1e300)
+    if xp is np and not outside.any():
         return values
-    edge = values[outside].clip(low, high)
-    with np.errstate(over="ignore"):
-        excess = (values[outside] - edge) / width
-    values = values.copy()
-    values[outside] = edge + np.sign(excess) * width * (1 - 1 / (1 + np.log1p(abs(excess))))
-    return values
+    edge = xp.minimum(xp.maximum(values, low), high)
+    with np.errstate(all="ignore"):
+        excess = (values - edge) / width
+        return xp.where(outside, edge + xp.sign(excess) * width * (1 - 1 / (1 + xp.log1p(abs(excess)))), values)

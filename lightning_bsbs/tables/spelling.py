@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -30,9 +31,17 @@ def spelling(cells: pa.Array | Iterable[object], cased: bool = False) -> list[st
 
 def spellings(column: pd.Series, cased: bool = False) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the column's merged spellings, and those."""
+    if len(column) == 1 and isinstance(cell := column.array[0], str):
+        return np.zeros(1, int), [_spelled(cell, cased)]
     codes, cells = distinct(column)
     merged, keys = pd.factorize(pd.Series(spelling(cells, cased)))
     return merged[codes], keys.tolist()
+
+
+@lru_cache(2**16)
+def _spelled(cell: str, cased: bool) -> str:
+    """A service meets the same cells again and again, one at a time."""
+    return spelling(distinct(pd.Series([cell], dtype=object))[1], cased)[0]
 
 
 def positions_of(known: Sequence[str]) -> dict[str, int]:

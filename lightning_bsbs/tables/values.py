@@ -131,6 +131,8 @@ def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None =
 
     With none of these, a number such as 1,234 is refused if its file leaves that mark in doubt.
     """
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+        return Parsed(np.asarray(column.array, np.float64), np.zeros(len(column), bool))
     marks = column.attrs.get("marks", {})
     usual, doubted = marks.get("usual") or usual, marks.get("doubted", ",")
     if column.dtype.kind == "m":

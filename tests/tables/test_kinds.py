@@ -61,7 +61,7 @@ def test_a_measurement_is_its_number_in_any_form_and_file(form, suffix, tmp_path
     assert encoder.levels == [0] and encoder.describe()[0][1].startswith("number")
     np.testing.assert_allclose(encoder.transform(frame).ravel(), standardised(VALUES), atol=1e-5)
     np.testing.assert_allclose(encoder.transform(frame[:1]).ravel(), standardised(VALUES)[:1], atol=1e-5)
-    assert encoder.odd_cells(frame) == []
+    assert encoder.odd_cells(frame, encoder.transform(frame)) == []
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_few_stray_words_become_gaps_and_are_listed_with_their_lines(form):
     gaps, reference = fitted(empty)
     np.testing.assert_array_equal(encoder.transform(frame), reference.transform(gaps))
     for knows in (encoder, fitted(clean)[1]):
-        (note,) = knows.odd_cells(frame)
+        (note,) = knows.odd_cells(frame, knows.transform(frame))
         assert "2 cells" in note and note.endswith("line 7 ('pending'), line 71 ('approx 3').")
 
 
@@ -163,7 +163,7 @@ def test_a_measurement_that_was_seldom_taken_is_still_one():
 
 def test_one_cell_with_a_unit_is_a_stray():
     frame, encoder = fitted([*VALUES, "12 lb"])
-    assert encoder.odd_cells(frame)[0].endswith("line 201 ('12 lb').")
+    assert encoder.odd_cells(frame, encoder.transform(frame))[0].endswith("line 201 ('12 lb').")
 
 
 def test_every_ambiguous_column_is_named_at_once():
@@ -203,7 +203,7 @@ def test_business_tables_are_read_with_no_option(real_data, name, left_out, cate
     encoder = Encoder.fit(frame)
     assert [column for column in frame if column not in encoder.columns] == left_out
     assert all(dict(encoder.describe())[column].startswith("category") for column in categories)
-    assert not any("has gaps" in note for note in encoder.odd_cells(frame))
+    assert not any("has gaps" in note for note in encoder.odd_cells(frame, encoder.transform(frame)))
 
 
 @pytest.mark.parametrize(("unit", "last"), [(" EUR", "?"), ("", "offen")])

@@ -19,7 +19,7 @@ def test_wild_cells_are_named_and_leave_the_rest_of_the_column_its_spread(wild):
     assert x[rest].std() > 0.2 and abs(x).max() < 15
     assert np.corrcoef(x[rest, 0], CLEAN["n"][rest])[0, 1] > 0.999_999
     assert (np.diff(x[frame["n"].argsort(), 0]) >= 0).all()
-    (note,) = encoder.odd_cells(frame)
+    (note,) = encoder.odd_cells(frame, encoder.transform(frame))
     assert note.startswith(f"Line 5 has '{float(wild[0])}' in column 'n'")
 
 
@@ -27,8 +27,8 @@ def test_a_wild_cell_that_training_never_saw_is_drawn_in_and_named():
     encoder, later = Encoder.fit(CLEAN), pd.DataFrame({"n": [0.05, 0.1, 1e10]})
     x = encoder.transform(later)
     assert x[0] < x[1] < x[2] < 15
-    assert encoder.odd_cells(later)[0].startswith("Line 2 ")
-    assert encoder.odd_cells(CLEAN) == []
+    assert encoder.odd_cells(later, encoder.transform(later))[0].startswith("Line 2 ")
+    assert encoder.odd_cells(CLEAN, encoder.transform(CLEAN)) == []
 
 
 @pytest.mark.parametrize(

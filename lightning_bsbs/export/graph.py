@@ -1,0 +1,110 @@
+"""From a predictor to an ONNX graph. Torch traces all of it but the lookups of strings, which have no tensors."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from lightning_bsbs.errors import UsageError
+from lightning_bsbs.export.ports import Lookup, Port
+from lightning_bsbs.inputs.rows import OneHot
+from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.nets.wrappers import Boosted
+
+OPSET, ML, ML_OPSET = 20, "ai.onnx.ml", 4
+OUTPUTS = ("prediction", "probabilities")
+OWN = "bsbs:"
+"""Starts the names of the graph's inner values, which no column must have."""
+
+
+class Flow(nn.Module):
+    """The whole way, from numbers and codes to each row's class and probabilities."""
+
+    def __init__(self, predictor: Predictor, ports: list[Port], one_hot: OneHot, names: list[str]) -> None:
+        super().__init__()
+        self.net = deepcopy(predictor.net).eval()
+        if isinstance(self.net, Boosted):
+            self.net.done = self.net.count()
+        self.predictor, self.ports, self.one_hot, self.names = replace(predictor, net=self.net), ports, one_hot, names
+
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
+        inputs, predictor = dict(zip(self.names, tensors, strict=True)), self.predictor
+        columns, places = zip(*(output for port in self.ports for output in port.outputs(inputs)), strict=True)
+        x = torch.cat([own.to(getattr(torch, predictor.task.dtype)) for own in columns], 1)
+        x = x[:, np.argsort(np.concatenate(places)).tolist()] if places[0] else x
+        verdict, logits = predictor.verdict, predictor.logits(self.one_hot(x).to(next(self.net.parameters())))
+        log_probs = verdict.log_probs(logits.double())
+        return verdict.aim.choose(log_probs, verdict.rule, predictor.labels.positive, verdict.costs), log_probs.exp()
+
+
+def graph_of(predictor: Predictor, ports: list[Port], one_hot: OneHot, examples: dict[str, Any]) -> onnx.ModelProto:
+    lookups = {code: lookup for port in ports for code, lookup in port.lookups().items()}
+    tensors = {name: torch.tensor(values[:7]) for name, values in examples.items() if values.dtype != object}
+    tensors |= {code: torch.zeros(7, dtype=torch.long) for code in lookups}
+    model = _traced(Flow(predictor, ports, one_hot, list(tensors)), list(tensors.values()))
+    graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.labels.names
+
+    before = []
+    for name, traced in zip(tensors, graph.input, strict=True):
+        before += _lookup(lookups[name], traced.name) if name in lookups else [_node("Identity", name, traced.name)]
+    chosen, probabilities = (output.name for output in graph.output)
+    after = [
+        _node("LabelEncoder", chosen, OUTPUTS[0], keys_int64s=range(len(classes)), values_strings=map(str, classes)),
+        _node("Identity", probabilities, OUTPUTS[1]),
+    ]
+    inputs = [_slot(name, helper.np_dtype_to_tensor_dtype(own.dtype), *own.shape[1:]) for name, own in examples.items()]
+    outputs = [_slot(OUTPUTS[0], TensorProto.STRING), _slot(OUTPUTS[1], TensorProto.DOUBLE, len(classes))]
+    for node in graph.node:
+        node.ClearField("metadata_props")  # these quote source lines, with the paths of this machine
+    model.graph.CopyFrom(helper.make_graph([*before, *graph.node, *after], "bsbs", inputs, outputs, graph.initializer))
+    model.opset_import.append(helper.make_opsetid(ML, ML_OPSET))
+    return model
+
+
+def _traced(flow: Flow, tensors: list[Tensor]) -> onnx.ModelProto:
+    shapes = [[{0: torch.export.Dim.DYNAMIC}] * len(tensors)]
+    try:
+        with _quietly(), torch.no_grad():
+            flow(tensors)  # a pretrained encoder is built at its first use
+            program = torch.export.export(flow.eval(), (tensors,), dynamic_shapes=shapes, strict=False)
+            return torch.onnx.export(program, opset_version=OPSET, verbose=False).model_proto  # type: ignore[union-attr]
+    except (RuntimeError, ValueError, torch._dynamo.exc.TorchDynamoException) as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise UsageError(f"torch cannot export this network to ONNX, for any number of rows: {cause}") from error
+
+
+def _lookup(lookup: Lookup, target: str) -> Iterator[onnx.NodeProto]:
+    source, keys, codes = lookup.source, list(lookup.codes), list(lookup.codes.values())
+    if lookup.lowered:  # in the one locale that every machine has
+        yield _node("StringNormalizer", source, source := f"{target} lowered", case_change_action="LOWER", locale="C")
+    given = (
+        {"keys_strings": keys} if isinstance(keys[0], str) else {"keys_tensor": numpy_helper.from_array(np.array(keys))}
+    )
+    yield _node("LabelEncoder", source, target, **given, values_int64s=codes, default_int64=0)
+
+
+def _node(kind: str, source: str, target: str, **attributes: Any) -> onnx.NodeProto:
+    return helper.make_node(kind, [source], [target], domain=ML if kind == "LabelEncoder" else None, **attributes)
+
+
+def _slot(name: str, kind: int, *shape: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, ["rows", *shape])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
