@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/bsbs fit --config configs/quickstart.yaml
 
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 
 # The same tests with every dependency at its lowest declared version.
 test-lowest:

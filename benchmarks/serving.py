@@ -1,4 +1,4 @@
-"""One row through `load`, onnxruntime and LightGBM's five models; and reasons: `python -m benchmarks.serving [TABLE ...]`."""
+"""One row through `load`, onnxruntime and LightGBM; and reasons: `python -m benchmarks.serving [TABLE ...]`."""
 
 import sys
 import tempfile

@@ -41,10 +41,9 @@ def lightgbm_five_fits(
     return held_out, test
 
 
-def lightgbm_models(x: pd.DataFrame, y: np.ndarray, seed: int = 0, n_jobs: int = 2):
-    """Each fold's model, with the rows that it has held out."""
-    params = {
-        **({"objective": "binary"} if y.max() == 1 else {"objective": "multiclass", "num_class": y.max() + 1}),
+def lightgbm_params(classes: int, seed: int = 0, n_jobs: int = 2) -> dict:
+    return {
+        **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
         "learning_rate": 0.03,
         "bagging_fraction": 0.8,
         "bagging_freq": 1,
@@ -55,6 +54,11 @@ def lightgbm_models(x: pd.DataFrame, y: np.ndarray, seed: int = 0, n_jobs: int =
         "num_threads": n_jobs,
         "verbosity": -1,
     }
+
+
+def lightgbm_models(x: pd.DataFrame, y: np.ndarray, seed: int = 0, n_jobs: int = 2):
+    """Each fold's model, with the rows that it has held out."""
+    params = lightgbm_params(y.max() + 1, seed, n_jobs)
     for fit, held in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(x, y):
         train = lightgbm.Dataset(x.iloc[fit], y[fit])
         yield lightgbm.train(params, train, 2000, valid_sets=[train.create_valid(x.iloc[held], y[held])]), held

@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_bsbs import tables
 from lightning_bsbs.cli.parser import Parser, typed
-from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.parts import MOST_NOTES, Part
 from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.inputs.options import PREDICTING, DataOptions
+from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.rows import TensorRows
 from lightning_bsbs.inputs.samples import is_table
-from lightning_bsbs.model.explaining import ALL_ROWS
+from lightning_bsbs.model.explaining import ALL_ROWS, COMPARED_ROWS
 from lightning_bsbs.model.metrics import Outcome, flagged
 from lightning_bsbs.model.predictor import Predictor, load
+from lightning_bsbs.model.streaming import Judged, judged
 
 DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTING)]
 """The data's options that count here."""
@@ -40,12 +44,7 @@ def main(args: list[str]) -> int:
     predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
     if predictor.schema and predictor.schema.encoder.pretrained and torch.cuda.is_available():
         options.device = torch.device("cuda")
-    part = predictor.read(to_predict(options), options)
-    for note in part.notes:
-        print(note)
-    if part.rows.slow and torch.cuda.is_available():  # a table is done before a GPU has started
-        predictor.net.cuda()
-    write(predictor, part, predictor.assess(part, options.num_workers or 0), config.output, config.reasons)
+    write(predictor, judged(predictor, to_predict(options), options), config.output, config.reasons)
     return 0
 
 
@@ -57,7 +56,7 @@ def add_output(parser: Parser) -> None:
 
 def check_output(config: Any) -> None:
     output = Path(config.output)
-    tables.writer_for(output)
+    tables.check_writable(output)
     named = (
         config.ckpt_path,
         config.data.path,
@@ -76,15 +75,40 @@ def check_output(config: Any) -> None:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
 
 
-def write(predictor: Predictor, part: Part, outcome: Outcome, output: str, reasons: int) -> None:
-    for note in predictor.drift(part):
+def write(predictor: Predictor, blocks: Judged, output: str, reasons: int) -> None:
+    """Write each block as it comes, and then say what they had."""
+    tally = Tally()
+    tables.write_blocks((predictor.frame(*tally.add(*block), reasons) for block in blocks), output)
+    assert tally.last is not None
+    part, outcome = tally.last
+    for note in predictor.drift(part.of_inputs(np.concatenate(tally.some))) if tally.some else ():
         print(note)
-    tables.write_table(predictor.frame(part, outcome, reasons), output)
-    print(f"Wrote {len(outcome.y):,} predictions to {output}")
-    count, held = int((outcome.predictions == outcome.positive).sum()), predictor.verdict.held
+    print(f"Wrote {tally.rows:,} predictions to {output}")
+    name, held = predictor.labels.names[outcome.positive], predictor.verdict.held
     before = f", against {flagged(held):.1%} in validation" if held else ""
-    print(f"{count:,} of them ({flagged(outcome):.1%}) are {predictor.labels.names[outcome.positive]}{before}.")
-    if reasons and len(outcome.y) > ALL_ROWS:
+    print(f"{tally.flagged:,} of them ({tally.flagged / tally.rows:.1%}) are {name}{before}.")
+    if reasons and tally.rows > ALL_ROWS:
         print(f"In a file of over {ALL_ROWS:,} rows, only those get reasons.")
     if outcome.shortfall:
         print(outcome.shortfall)
+
+
+class Tally:
+    """What is kept of the blocks that have been written: counts, notes, and rows from all over to look for drift."""
+
+    def __init__(self) -> None:
+        self.rows = self.flagged = 0
+        self.said: set[str] = set()
+        self.some: list[np.ndarray] = []
+        self.last: tuple[Part, Outcome] | None = None
+
+    def add(self, part: Part, outcome: Outcome) -> tuple[Part, Outcome]:
+        for note in part.notes:
+            if note not in self.said and len(self.said) < MOST_NOTES:
+                self.said.add(note)
+                print(note)
+        self.rows, self.last = self.rows + len(outcome.y), (part, outcome)
+        self.flagged += int((outcome.predictions == outcome.positive).sum())
+        if isinstance(table := table_of(part.rows), TensorRows):
+            self.some.append(table.x[:: 1 + len(table) // COMPARED_ROWS].copy())
+        return part, outcome

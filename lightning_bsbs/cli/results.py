@@ -54,7 +54,7 @@ class Predictions(LastWords):
 
     def finish(self, trainer: Trainer, model: Scorer) -> None:
         assert model.part is not None
-        write(model.predictor, model.part, model.outcomes[0], self.output, self.reasons)
+        write(model.predictor, iter([(model.part, model.outcomes[0])]), self.output, self.reasons)
 
 
 class Results(LastWords):

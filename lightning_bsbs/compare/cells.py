@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from multiprocessing import current_process
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ class Stack:
     seed: int
 
     def files(self, folder: Path) -> list[Path]:
-        return [folder / f"{joblib.hash(one.name)[:16]}_{self.fold}_{self.seed}.json" for one in self.remedies]
+        return [_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
 
     def as_in_format_1(self) -> "Stack":
         """With the network for tables that the finished cells of such a folder had, so that all stay comparable."""
@@ -58,9 +57,9 @@ def stackable(remedies: Sequence[Remedy], most: int) -> Iterator[list[Remedy]]:
     usual = next((selection.noise for selection in selections if selection.noise), None)
     for remedy, selection in zip(remedies, selections, strict=True):
         alone = isinstance(selection.rules[0], Submodular) and remedy.name  # its probe runs every member
-        options = (
-            sorted((k, v) for k, v in own.items() if not k.endswith("path")) for own in (remedy.data, remedy.model)
-        )
+        # The rows travel to a worker once, and not with each stack.
+        remedy = replace(remedy, data={k: v for k, v in remedy.data.items() if not k.endswith("path")})
+        options = (sorted(own.items()) for own in (remedy.data, remedy.model))
         groups.setdefault(repr((*options, selection.noise or usual, alone)), []).append(remedy)
     for group in groups.values():
         yield from (group[low : low + most] for low in range(0, len(group), most))
@@ -75,21 +74,26 @@ def stored(file: Path) -> Record | None:
         return None
 
 
+def store(record: Record, folder: Path) -> None:
+    with replacing(_file(folder, record["remedy"], record["fold"], record["seed"])) as draft:
+        draft.write_text(json.dumps(record))
+
+
+def _file(folder: Path, remedy: str, fold: int, seed: int) -> Path:
+    return folder / f"{joblib.hash(remedy)[:16]}_{fold}_{seed}.json"
+
+
 def train_stacks(
-    stacks: Sequence[Stack], sources: dict[str, Any], split: np.ndarray | None, folder: Path, **run: Any
+    stacks: Sequence[Stack], sources: dict[str, Any], split: np.ndarray | None, **run: Any
 ) -> list[Record]:
-    """Train stacks of one fold, and store each cell. A failure becomes its cells' `error`."""
+    """Train stacks of one fold. A failure becomes its cells' `error`."""
     if split is not None:
         sources = sources | {"train": replace(sources["train"], preset=split)}
-    records = []
-    for stack in stacks:
-        for remedy, file, result in zip(
-            stack.remedies, stack.files(folder), _attempt(stack, sources, run), strict=True
-        ):
-            records.append({"format": FORMAT, "remedy": remedy.name, "fold": stack.fold, "seed": stack.seed, **result})
-            with replacing(file) as draft:
-                draft.write_text(json.dumps(records[-1]))
-    return records
+    return [
+        {"format": FORMAT, "remedy": remedy.name, "fold": stack.fold, "seed": stack.seed, **result}
+        for stack in stacks
+        for remedy, result in zip(stack.remedies, _attempt(stack, sources, run), strict=True)
+    ]
 
 
 def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list[Record]:
@@ -103,12 +107,7 @@ def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list
     return [_attempt(replace(stack, remedies=[remedy]), sources, run)[0] for remedy in stack.remedies]
 
 
-def own_gpu(gpus: int) -> int:
-    """A worker keeps to one GPU. joblib numbers its workers in their names."""
-    return int("0" + "".join(filter(str.isdigit, current_process().name))) % gpus
-
-
-def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpus: int) -> list[Record]:
+def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: int | None) -> list[Record]:
     first = stack.remedies[0]
     torch.manual_seed(stack.seed)
     paths: dict[str, Any] = {"path": sources["train"], "val_path": sources.get("val"), "test_path": sources.get("test")}
@@ -119,7 +118,7 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpus: 
     model.fine_tunes = False  # a cell would take many times as long
     contest, start = Contest(data, len(stack.remedies)), time.perf_counter()
     with quietly() as options:
-        options |= {"accelerator": "cuda", "devices": [own_gpu(gpus)]} if gpus else {"accelerator": "cpu", "devices": 1}
+        options |= {"accelerator": "cpu", "devices": 1} if gpu is None else {"accelerator": "cuda", "devices": [gpu]}
         fit(model, data, selection, contest, max_epochs=max_epochs, **options)
     shared = {
         "error": "",

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, stored, train_stacks
+from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, store, stored
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
+from lightning_bsbs.compare.workers import Cluster, Machine, Study
 from lightning_bsbs.data.schema import ENCODERS
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.errors import UsageError, require
@@ -32,12 +32,12 @@ from lightning_bsbs.model.metrics import HEADLINE
 from lightning_bsbs.nets import SmallCNN, TableNet
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.console import say
+from lightning_bsbs.support.progress import progress
 from lightning_bsbs.training.module import ImbalancedClassifier
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
 MOST_STACKED = 32
-STACKS_ON_A_GPU, STACK_BYTES = 8, 3 * 2**30
 
 
 def compare(
@@ -51,6 +51,7 @@ def compare(
     max_epochs: int | None = None,
     jobs: int | None = None,
     accelerator: str = "auto",
+    cluster: str | None = None,
 ) -> pd.DataFrame:
     """Cross-validate remedies against plain training, write the report, and return the ranking.
 
@@ -66,6 +67,7 @@ def compare(
         jobs: Stacks that train at once. By default one for each core; on each GPU, up to eight of a table's or one
             of images.
         accelerator: cpu, cuda, or auto for GPUs where there are some.
+        cluster: The address of a Dask scheduler, whose workers then train the stacks.
     """
     require(isinstance(data, Mapping), "data", type(data).__name__, "a dict of ImbalancedDataModule's options")
     model, folder = dict(model or {}), Path(output)
@@ -79,14 +81,17 @@ def compare(
     require(max_epochs is None or max_epochs >= 1, "--max_epochs", max_epochs, "at least 1")
     require(accelerator in ("auto", "cpu", "cuda"), "--accelerator", accelerator, "auto, cpu or cuda")
     gpus = 0 if accelerator == "cpu" else torch.cuda.device_count()
-    require(gpus > 0 or accelerator != "cuda", "--accelerator", accelerator, "cpu on a machine without a GPU")
+    remote = None if cluster is None else Cluster(cluster)
+    require(not (remote and jobs), "--jobs", jobs, "left out beside --cluster, where each worker trains one stack")
+    allowed = gpus > 0 or accelerator != "cuda" or remote is not None
+    require(allowed, "--accelerator", accelerator, "cpu on a machine without a GPU")
 
     options = DataOptions(**data)
     options.refuse(["test_size", "seed"], "in a comparison, which has folds and seeds of its own")
     options.refuse(["slices"], "in a comparison")
     given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
-    samples = read_all(options)[0]
+    samples = read_all(options, "A comparison")[0]
     sources = {"train": samples} | {
         split: read_held_out(source, options)
         for split, source in given.items()
@@ -95,7 +100,9 @@ def compare(
     y = read_labels(samples, None, options, needed=True)[1]
     copies = mark_copies(samples, y, options)
     say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
-    splits = outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
+    splits: list[Any] = (
+        outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
+    )
     lazy, is_table, encoded = _look_at(sources, options, model, gpus)
     quick = _quick(model) if is_table and model.get("net") is None else {}
     effort = model.get("effort")
@@ -109,14 +116,14 @@ def compare(
     groups = list(stackable(remedies, most))
     stacks = [Stack(group, fold, seed) for group in groups for fold in range(len(splits)) for seed in seeds]
 
-    run = {"max_epochs": max_epochs, "gpus": gpus}
+    workers = remote or (Machine(jobs) if jobs else Machine.fitting(gpus, is_table))
     identity = {"data": _fingerprint(sources), "config": _fingerprint_of(asked, folds, list(seeds), max_epochs)}
     if samples.weights is not None or copies.any():
         identity["treatment of weights and copies"] = "counted"
     if encoded:
         identity["reading of texts and images"] = encoded
     with _claimed(folder, identity):
-        records = _train(stacks, sources, splits, folder / "cells", jobs or _jobs(gpus, is_table), run)
+        records = _train(stacks, Study(sources, splits, max_epochs, accelerator), workers, folder / "cells")
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
         ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, effort)
@@ -132,7 +139,7 @@ def compare(
 def _look_at(sources: dict[str, Samples], options: DataOptions, model: Options, gpus: int) -> tuple[bool, bool, str]:
     """Whether the rows load lazily, whether they are a table, and what their texts and images become.
 
-    Those are encoded here, so that every cell finds them in the cache.
+    Those are encoded here, so that every cell on this machine finds them in the cache.
     """
     samples, built = sources["train"], ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder"))
     kind, options.device = ENCODERS[samples.kind], torch.device("cuda" if gpus else "cpu")
@@ -152,17 +159,7 @@ def _quick(model: Options) -> Options:
     return {"net": net} if "members" in model else {"net": net, "members": 1}
 
 
-def _jobs(gpus: int, is_table: bool) -> int:
-    """A table's stack leaves a GPU waiting for Python, so several share one."""
-    if not gpus:
-        return joblib.cpu_count()
-    sharing = min(STACKS_ON_A_GPU, torch.cuda.get_device_properties(0).total_memory // STACK_BYTES) if is_table else 1
-    return gpus * max(1, min(sharing, joblib.cpu_count() // gpus))
-
-
-def _train(
-    stacks: list[Stack], sources: dict[str, Samples], splits: list[Any], folder: Path, jobs: int, run: Options
-) -> list[Record]:
+def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder: Path) -> list[Record]:
     records: list[Record] = []
     tasks: dict[str, list[Stack]] = {}
     for index, stack in enumerate(stacks):
@@ -174,35 +171,17 @@ def _train(
             tasks.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
     if any(record["format"] == 1 for record in records):
         tasks = {key: [stack.as_in_format_1() for stack in task] for key, task in tasks.items()}
-    calls = (
-        joblib.delayed(train_stacks)(task, sources, splits[task[0].fold], folder, **run)
-        for task in sorted(tasks.values(), key=lambda task: (task[0].fold, task[0].seed))
+    total, before = sum(len(stack.remedies) for stack in stacks), len(records)
+    print(
+        f"{before} of {total} cells are done already." if before else f"There are {total} cells to train.", flush=True
     )
-    total = sum(len(stack.remedies) for stack in stacks)
-    if records:
-        print(f"{len(records)} of {total} cells are done already.")
-    columns: tuple[Any, ...] = (
-        *Progress.get_default_columns(),
-        "left,",
-        MofNCompleteColumn(),
-        "cells in",
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, speed_estimate_period=86_400, refresh_per_second=1) as progress:
-        bar = progress.add_task("Training", total=total, completed=len(records))
-        progress.advance(bar, 0)
-        workers = joblib.Parallel(max(1, min(jobs, len(tasks))), return_as="generator_unordered", batch_size=1)
-        for finished in workers(calls):
+    ordered = sorted(tasks.values(), key=lambda task: (task[0].fold, task[0].seed))
+    with progress("Training") as reach:
+        for finished in workers.run(study, ordered) if ordered else ():
+            for record in finished:
+                store(record, folder)
             records += finished
-            progress.advance(bar, len(finished))
-            if (
-                not progress.console.is_terminal
-                and len(records) * 10 // total > (len(records) - len(finished)) * 10 // total
-            ):
-                print(
-                    f"{len(records)} of {total} cells, about {progress.tasks[0].time_remaining or 0:.0f} s left",
-                    flush=True,
-                )
+            reach((len(records) - before) / (total - before))
     return records
 
 
@@ -240,7 +219,7 @@ def _fingerprint(sources: dict[str, Samples]) -> str:
     def content(value: Any) -> Any:
         return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
-    left = "notes", "scale", "carried", "beside"
+    left = "notes", "scale", "carried", "beside", "places", "stands_for", "census"
     coded = [
         replace(one, groups=None if one.groups is None else pd.factorize(one.groups)[0]) for one in sources.values()
     ]

@@ -4,6 +4,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import ceil
 from typing import Any
 
@@ -13,14 +14,18 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.inputs.rows import LazyRows, Rows
+from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.selection.sampler import Draw, MemberSampler
 from lightning_bsbs.support.batches import first_floats
 from lightning_bsbs.support.processes import world
+from lightning_bsbs.support.scratch import Spool
+from lightning_bsbs.tables.options import check_size
 
 FORKS = sys.platform == "linux"
 """Whether loader workers are forked. From Python 3.14 on, that has to be asked for."""
+MOST_NOTES = 20
 SCORED_ROWS = 8192
 """Table rows, over all members, in one batch that is only scored."""
 
@@ -53,16 +58,56 @@ class Part:
     def only(self, rows: np.ndarray, **changes: Any) -> "Part":
         return replace(self, layout=np.atleast_2d(rows), **changes)
 
+    def take(self, rows: np.ndarray) -> "Part":
+        """Just these rows in memory, as if the source had no others."""
+        assert isinstance(self.rows, TensorRows)
+        y, inside = self.y[rows], np.isin(rows, self.order, kind="table")
+        own = TensorRows(self.rows.x[rows], y, self.rows.levels, self.rows.hashes[rows])
+        return replace(self, rows=own, samples=self.samples.take(rows), y=y, layout=np.flatnonzero(inside)[None])
+
+    def of_inputs(self, x: np.ndarray, layout: np.ndarray | None = None) -> "Part":
+        """Other stored rows of the same kind, without labels."""
+        table, y = table_of(self.rows), np.zeros(len(x), int)
+        rows = TensorRows(x, y, table.levels if isinstance(table, TensorRows) else ())
+        return replace(self, rows=rows, y=y, layout=np.arange(len(x))[None] if layout is None else layout)
+
+    @staticmethod
+    def joined(blocks: Iterator["Part"]) -> "Part":
+        """The encoded rows of several blocks wait in a scratch file."""
+        first, second = next(blocks), next(blocks, None)
+        if second is None:
+            return first
+        spool, hashes, parts, orders = Spool(), [], [], []
+        for part in chain([first, second], blocks):
+            assert isinstance(part.rows, TensorRows)
+            orders.append(part.order + spool.rows)
+            hashes.append(part.rows.hashes)
+            spool.add(part.rows.x)
+            parts.append(replace(part, rows=TensorRows(part.rows.x[:0].copy(), part.y, part.rows.levels), layout=None))  # type: ignore[arg-type]
+            check_size(spool.rows, 1)
+        y = np.concatenate([part.y for part in parts])
+        return replace(
+            first,
+            rows=TensorRows(spool.array(), y, parts[0].rows.levels, np.concatenate(hashes)),  # type: ignore[union-attr]
+            samples=Samples.joined([part.samples for part in parts]),
+            y=y,
+            layout=np.concatenate(orders)[None],
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes))[:MOST_NOTES],
+            cells=first.cells
+            and {name: pd.concat([one.cells[name] for one in parts if one.cells]) for name in first.cells},
+        )
+
     def truth(self) -> Truth:
         weights = np.ones(len(self.y)) if self.samples.weights is None else self.samples.weights
         truth = Truth(self.y, weights, self.samples.groups).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
 
     def whereabouts(self, rows: np.ndarray, names: list[Any]) -> pd.DataFrame:
-        """Where the user finds these rows, and their labels."""
+        """Where the user finds these rows, their labels, and any weights."""
         origin, ids = self.samples.origin, self.samples.ids
         columns = {origin.name: origin.iloc[rows].array} | ({} if ids is None else {"id": ids.iloc[rows].array})
-        return pd.DataFrame(columns | {"label": pd.Series(names).take(self.y[rows]).array})
+        columns["label"] = pd.Series(names).take(self.y[rows]).array
+        return pd.DataFrame(columns | ({} if self.samples.weights is None else {"weight": self.samples.weights[rows]}))
 
     def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> "Loader":
         """For one of our own models, of so many `members`, a table's rows come in batches as large as is quick."""
@@ -70,10 +115,10 @@ class Part:
             batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // columns) // members)
         return Loader(self.rows, Sweep(self, batch_size, shard), num_workers)
 
-    def fingerprint(self, first: int | None = None) -> int:
-        """Tells one data set from another, by all its rows or by the `first` so many."""
-        content = self.rows.hashes[:first] if len(self.rows.hashes) else self._some_rows()
-        return zlib.crc32(content.tobytes(), zlib.crc32(self.y[:first].tobytes()))
+    def fingerprint(self, rows: slice | np.ndarray = slice(None)) -> int:
+        """Tells one data set from another, by all its rows or by some."""
+        content = self.rows.hashes[rows] if len(self.rows.hashes) else self._some_rows()
+        return zlib.crc32(content.tobytes(), zlib.crc32(self.y[rows].tobytes()))
 
     def _some_rows(self) -> np.ndarray:
         draw = Draw(np.linspace(0, len(self.y) - 1, 8).astype(int))

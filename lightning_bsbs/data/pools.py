@@ -39,7 +39,7 @@ class Pools:
 
 def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pools:
     schema, train, training = prepared.schema, prepared.train, prepared.training
-    x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, train.samples.weights
+    x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, prepared.weights
     levels, names = schema.encoder.levels, schema.labels.names
     pools = Pools([], [], y, [], np.empty(0, np.int64))
     resampler = None if recipe.epoch_rows else options.resampler

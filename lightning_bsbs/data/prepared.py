@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_bsbs import tables
 from lightning_bsbs.data import splits
 from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.resting import Pilot
 from lightning_bsbs.data.schema import ENCODERS, Schema, in_use, part_of
 from lightning_bsbs.data.sources import mark_copies, read_labels
 from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
@@ -27,6 +28,7 @@ from lightning_bsbs.nets import Task
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
+from lightning_bsbs.support.processes import once
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,25 @@ class Prepared:
     test: Part | None
     notes: list[str]
     """What the user should know of all that."""
+    rests: bool = False
+    """Whether easy rows were left out for the default recipe."""
 
     @cached_property
     def training(self) -> list[np.ndarray]:
         """The training rows of each fold's members."""
         split = self.schema.split
         return [np.flatnonzero((split >= splits.TRAIN) & (split != fold)) for fold in range(splits.folds_in(split))]
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """Those to train with. Where rows rest, each class weighs as much as the rows that it has left.
+
+        Rare rows then fill more of each batch. The verdict takes the logits back to the real class mix.
+        """
+        samples, y = self.train.samples, self.train.y.clip(0)
+        if not self.rests or samples.stands_for is None:
+            return samples.weights
+        return samples.weights / (np.bincount(y, samples.stands_for) / np.bincount(y).clip(1))[y]
 
     def task(self) -> Task:
         """What a network is built for."""
@@ -53,7 +68,11 @@ class Prepared:
         dtype = str(x.dtype).removeprefix("torch.")
         task = Task(list(x.shape[1:]), classes, levels, x, counts, dtype, isinstance(rows, ImageRows))
         return replace(
-            task, examples=self.examples(rows), blocks=self.schema.encoder.blocks, encoder=self.schema.encoder
+            task,
+            examples=self.examples(rows),
+            blocks=self.schema.encoder.blocks,
+            encoder=self.schema.encoder,
+            rests=self.rests,
         )
 
     def examples(self, rows: Rows, origins: np.ndarray | None = None) -> Examples | None:
@@ -61,7 +80,7 @@ class Prepared:
         if not isinstance(rows, TensorRows) or rows.levels:
             return None
         x, samples = rows.x.reshape(len(rows), -1), self.train.samples
-        return Examples(x, self.train.y, self.training, origins, samples.weights, samples.groups)
+        return Examples(x, self.train.y, self.training, origins, self.weights, samples.groups)
 
     def sample(self) -> Tensor:
         """The inputs of some training rows: enough for statistics of a table, and a few of anything larger."""
@@ -129,17 +148,53 @@ def prepare(
         mix=real.prior(len(labels.names)),
         usual=usual_rows(distinct, encoder),
     )
-    schema, val, test = _held_out(schema, whole, real, sources, options, earlier)
-
     trains = splits.trained_on(split)
+    columns, counts = encoder.describe(samples, whole.rows, trains, options), samples.stands_for
+    rests = needs.rests and not encoder.blocks and (folds > 0 or "val" in sources)
+    pilot = once(lambda: Pilot.fit(whole.only(trains), seed)) if rests else None
+    schema, whole = _of_some_rows(schema, whole, pilot)
+    schema, val, test = _held_out(schema, whole, real, sources, options, earlier, pilot)
+
     notes = [
-        *encoder.describe(samples, whole.rows, trains, options),
-        *_class_notes(schema.labels, y, copies, trains, val),
+        *columns,
+        *_class_notes(schema.labels, y, counts, copies, trains, val),
+        *_saving_notes(schema, whole),
         *(note for part in (whole, val, test) if part for note in part.notes),
         *split_notes,
         *([_EVENED] if schema.weighted and options.mix is None else []),
     ]
-    return Prepared(schema, whole.only(trains), val, test, notes)
+    return Prepared(schema, whole.only(splits.trained_on(schema.split)), val, test, notes, rests and schema.rows > 0)
+
+
+def _of_some_rows(schema: Schema, whole: Part, pilot: Pilot | None) -> tuple[Schema, Part]:
+    """Without the rows that rest, and with a record of those that are left of a long table. Test rows never rest."""
+    samples, split = whole.samples, schema.split
+    if pilot:
+        factors = pilot.stands_for(whole.only(np.flatnonzero(split >= splits.TRAIN)), schema.seed)
+        places = np.arange(len(samples)) if samples.places is None else samples.places
+        kept = np.flatnonzero((factors > 0) & (split != splits.UNUSED))
+        whole, split = (
+            replace(whole, samples=replace(samples, places=places).standing_for(factors)).take(kept),
+            split[kept],
+        )
+    if whole.samples.places is None or whole.samples.stands_for is None:
+        return schema, whole
+    census, groups = samples.census, schema.groups
+    if census and census.groups is not None and samples.groups is not None:
+        groups = np.setdiff1d(census.groups.index, samples.groups[schema.split == splits.TEST])
+    schema = replace(schema, split=split, fingerprint=whole.fingerprint(), groups=groups, complete=not census)
+    rows = census.rows if census else len(samples)
+    return replace(schema, rows=rows, places=whole.samples.places, stands_for=whole.samples.stands_for), whole
+
+
+def _saving_notes(schema: Schema, whole: Part) -> list[str]:
+    if not schema.rows:
+        return []
+    thinned = np.unique(whole.y[(schema.stands_for != 1) & (whole.y >= 0)])
+    return [
+        f"Of {schema.rows:,} rows, {schema.rows - len(whole.y):,} rest. The rows of "
+        f"{listed(schema.labels.names[label] for label in thinned)} that train and validate stand for those too."
+    ]
 
 
 def _settings(samples: Samples, sources: dict[str, Any], options: DataOptions, seed: int) -> str:
@@ -159,7 +214,13 @@ def _still_valid(split: np.ndarray, whole: Part, used: np.ndarray) -> np.ndarray
 
 
 def _held_out(
-    schema: Schema, whole: Part, real: Truth, sources: dict[str, Any], options: DataOptions, earlier: Schema | None
+    schema: Schema,
+    whole: Part,
+    real: Truth,
+    sources: dict[str, Any],
+    options: DataOptions,
+    earlier: Schema | None,
+    pilot: Pilot | None,
 ) -> tuple[Schema, Part | None, Part | None]:
     """The validation and test rows at the real class mix, and the schema that knows of them."""
 
@@ -175,6 +236,7 @@ def _held_out(
         _check_validation(val, schema, earlier, chosen="val" in sources or whole.samples.times is not None)
         val_marks = schema.encoder.marks(val.rows) if "val" in sources else schema.val_marks
         schema = replace(schema, tuned_on=val.fingerprint(), val_marks=val_marks)
+        val = pilot.thinned(val, schema.seed) if pilot and "val" in sources else val
     test = part("test", np.flatnonzero(schema.split == splits.TEST))
     return schema, val, test and replace(test, mix=None if options.mix is None else schema.mix)
 
@@ -221,19 +283,26 @@ def _check_validation(val: Part, schema: Schema, earlier: Schema | None, chosen:
 
 
 def _class_notes(
-    labels: tables.Labels, y: np.ndarray, copies: np.ndarray, trains: np.ndarray, val: Part | None
+    labels: tables.Labels,
+    y: np.ndarray,
+    stands_for: np.ndarray | None,
+    copies: np.ndarray,
+    trains: np.ndarray,
+    val: Part | None,
 ) -> list[str]:
     names = labels.names
     if not names:
         return []
 
-    def counted(rows: np.ndarray) -> str:
-        counts = zip(names, np.bincount(rows, minlength=len(names)), strict=True)
-        return listed((f"{name} ({count:,})" for name, count in counts if count), 30)
+    sizes = np.ones(len(y)) if stands_for is None else stands_for
 
-    notes = [f"{len(names)} classes: {counted(y[y >= 0])}. The class of interest is {names[labels.positive]}."]
+    def counted(rows: np.ndarray) -> str:
+        counts = zip(names, np.bincount(y[rows], sizes[rows], len(names)), strict=True)
+        return listed((f"{name} ({count:,.0f})" for name, count in counts if count), 30)
+
+    notes = [f"{len(names)} classes: {counted(y >= 0)}. The class of interest is {names[labels.positive]}."]
     if copies.any():
-        notes.append(f"{copies.sum():,} rows are copies of other rows, and count once: {counted(y[copies])}.")
+        notes.append(f"{sizes[copies].sum():,.0f} rows are copies of other rows, and count once: {counted(copies)}.")
     if val is None:
         return notes
     trained, held = np.unique(y[trains]), np.unique(val.truth().y)

@@ -1,7 +1,8 @@
 """What a fit learns about its data: how to read more of it, and how to know its own rows again."""
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,16 @@ from lightning_bsbs.inputs.images import ImageEncoder, PhotoEncoder
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.raw import RawEncoder
-from lightning_bsbs.inputs.samples import Arrays, Samples, read
+from lightning_bsbs.inputs.samples import Arrays, Samples, blocks_of
 from lightning_bsbs.inputs.table import TableEncoder
 
 ENCODERS: dict[str, type[Encoder]] = {
     encoder.kind: encoder
     for encoder in (TableEncoder, ArrayEncoder, SparseEncoder, ImageEncoder, PhotoEncoder, DatasetEncoder, RawEncoder)
 }
-ARRAYS = ("marks", "val_marks", "groups", "mix", "usual")
+ARRAYS = ("marks", "val_marks", "groups", "mix", "usual", "places", "stands_for")
+ENCODED_CELLS = 2**27
+"""The most that are encoded at once. Texts make far more columns than a table has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +57,20 @@ class Schema:
     """The fingerprint of the data that holds the validation rows."""
     complete: bool = True
     """False where `marks` has a sample of the rows only."""
+    rows: int = 0
+    """Where `split` is of some rows only, the number of all. Then come the places of those, and what they stand for."""
+    places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    stands_for: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def matches(self, other: "Schema") -> bool:
         return self.fingerprint == other.fingerprint and np.array_equal(self.split, other.split)
 
     def read(self, source: Any, options: DataOptions, labelled: bool = True) -> Part:
         """More rows of the kind that was trained on. The fit's group, weight and ID columns count if they are there."""
+        return Part.joined(self.parts(source, options, labelled, "Reading"))
+
+    def parts(self, source: Any, options: DataOptions, labelled: bool, label: str) -> Iterator[Part]:
+        """The same, block by block, behind a progress bar with this `label`."""
         require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
         if options.reasons and not len(self.usual):
             raise UsageError("Reasons name columns, but this model reads none, or was fitted by release 0.1.0.")
@@ -69,7 +80,17 @@ class Schema:
         if isinstance(self.encoder, ArrayEncoder) and tables.is_frame(source):
             source = Arrays(tables.as_frame(source).to_numpy())
         carry = options.slices if labelled else options.carry
-        samples = read(source, options.reading, required, roles, *self.encoder.columns, carry)
+        streams = self.encoder.kind == TableEncoder.kind
+        columns, typed = self.encoder.columns
+        blocks = blocks_of(
+            source, options.reading, required, roles, columns, typed, carry, options.label(label), not streams
+        )
+        for block in blocks if streams else [Samples.joined(list(blocks))]:
+            pieces = 1 + len(block) * len(self.encoder.levels or ()) // ENCODED_CELLS if streams else 1
+            for piece in map(block.take, np.array_split(np.arange(len(block)), pieces)) if pieces > 1 else [block]:
+                yield self._part(piece, options, labelled)
+
+    def _part(self, samples: Samples, options: DataOptions, labelled: bool) -> Part:
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)
         encoder = self._encoder_for(samples, options)
         part = part_of(samples if labelled else replace(samples, weights=None), y, encoder, options)
@@ -86,7 +107,9 @@ class Schema:
                 copies = copies | self.encoder.known(known, marks[rows])
         if part.samples.groups is not None:
             related = np.isin(part.samples.groups[rows], self.groups) & ~copies
-        if (copies | related).mean() > 0.99 or (copies.any() and not self.complete):
+        # Of a long table the rare rows are known, so their share shows how many others go unnoticed.
+        most = (np.bincount(part.y[rows], copies) / np.bincount(part.y[rows]).clip(1)).max(initial=0)
+        if (copies | related).mean() > 0.99 or (not self.complete and most > (0.01 if self.rows else 0)):
             return replace(part, seen=True)
         notes = [
             f"{own.sum():,} of {len(rows):,} validation or test rows are {what}, and are kept out of the scores."
@@ -98,13 +121,21 @@ class Schema:
     def held_out(self, part: Part, validates: bool) -> Part:
         """The rows to validate or test on: of the fit's own data, those that it held out or that were added since."""
         as_fitted = replace(part, mix=self.mix) if self.weighted and part.mix is None else part
-        if part.fingerprint(len(self.split)) != self.fingerprint:
+        places, rows = (self.places, self.rows) if self.rows else (slice(len(self.split)), len(self.split))
+        if len(part.y) < self.rows or part.fingerprint(places) != self.fingerprint:
             tunes = validates and part.fingerprint() == self.tuned_on
             return self.unseen(replace(as_fitted, tunes=True) if tunes else part)
+        split = np.full(rows, splits.UNUSED, np.int8)
+        split[places] = self.split
+        if self.rows:
+            factors = np.ones(len(part.y))
+            factors[places] = self.stands_for
+            samples = part.samples.standing_for(factors)
+            part, as_fitted = replace(part, samples=samples), replace(as_fitted, samples=samples)
         if validates:
-            layout = splits.layout_of(self.split)
+            layout = splits.layout_of(split)
             return as_fitted.only(layout, tunes=True) if layout.size else replace(part, seen=True)
-        tested, added = np.flatnonzero(self.split == splits.TEST), part.order[part.order >= len(self.split)]
+        tested, added = np.flatnonzero(split == splits.TEST), part.order[part.order >= rows]
         if len(added):
             return self.unseen(part.only(np.append(tested, added)))
         return as_fitted.only(tested) if len(tested) else replace(part, seen=True)
@@ -123,7 +154,7 @@ class Schema:
             "labels": tables.Labels.from_state(state["labels"]),
             "encoder": ENCODERS[state["encoder"]["kind"]].from_state(state["encoder"]["state"]),
             "split": np.frombuffer(zlib.decompress(state["split"]), np.int8),
-            **{name: state[name].cpu().numpy() for name in ARRAYS},
+            **{name: state[name].cpu().numpy() for name in ARRAYS if name in state},
         }
         return cls(**state | parts)
 

@@ -1,6 +1,7 @@
 """Finding and reading the training, validation and test data that the options name."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ from torch.utils.data import TensorDataset
 
 from lightning_bsbs import tables
 from lightning_bsbs.data import builtin
+from lightning_bsbs.data.reservoir import capacity, sample_of
 from lightning_bsbs.data.schema import ENCODERS, in_use
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.image_files import inspect, split_folders
 from lightning_bsbs.inputs.images import originals_of
 from lightning_bsbs.inputs.options import READING, DataOptions
 from lightning_bsbs.inputs.rows import LazyRows
-from lightning_bsbs.inputs.samples import Arrays, Samples, is_table, read
+from lightning_bsbs.inputs.samples import Arrays, Samples, blocks_of, is_table
 from lightning_bsbs.support.batches import listed_labels
+from lightning_bsbs.support.console import say
 
 
 def sources_of(options: DataOptions) -> dict[str, Any]:
@@ -42,10 +45,13 @@ def to_predict(options: DataOptions) -> Any:
     return options.path if whole else sources.get("test", sources.get("train"))
 
 
-def read_all(options: DataOptions) -> tuple[Samples, dict[str, Any]]:
-    """The training samples, and every source. Broken images are named for all of them at once."""
+def read_all(options: DataOptions, all_for: str | None) -> tuple[Samples, dict[str, Any]]:
+    """The training samples, and every source. Broken images are named for all of them at once.
+
+    Of a long table only a sample is kept, unless `all_for` names what needs all of it.
+    """
     sources = sources_of(options)
-    samples = read_training(sources.get("train"), options)
+    samples = read_training(sources.get("train"), options, all_for)
     if samples.kind != "images":
         return samples, sources
     held_out = [read_held_out(sources[split], options) for split in ("val", "test") if split in sources]
@@ -67,23 +73,42 @@ def _grouped_by_image(samples: Samples, options: DataOptions) -> Samples:
     return replace(grouped, notes=(*samples.notes, "Some rows share an image. They stay on one side of every split."))
 
 
-def read_training(source: Any, options: DataOptions) -> Samples:
+def read_training(source: Any, options: DataOptions, all_for: str | None) -> Samples:
     if source is None:
         raise UsageError("Name the training data with --data.path.")
     if not is_table(source) and not isinstance(source, Samples):
         options.refuse(("target", "image", *READING), "for data that is no table")
     if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
         source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
-    samples = read(source, options.reading, options.roles, text=options.verbatim, carry=options.slices)
+    settings: dict[str, Any] = {"text": options.verbatim, "carry": options.slices, "label": options.label("Reading")}
+    blocks = blocks_of(source, options.reading, options.roles, **settings, whole=bool(all_for))
+    if all_for:
+        samples = Samples.joined(list(_announced(blocks, options.label(all_for))))
+    else:
+        samples = source if isinstance(source, Samples) else sample_of(blocks, options)
     options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
     return samples
 
 
+def _announced(blocks: Iterator[Samples], what: str | None) -> Iterator[Samples]:
+    rows = 0
+    for number, block in enumerate(blocks):
+        rows += len(block)
+        if what and number and block.kind == "table" and rows > capacity(block):
+            say(f"{what} needs all of the table's rows in memory. The default fit holds {capacity(block):,} at most.")
+            what = None
+        yield block
+
+
 def read_held_out(source: Any, options: DataOptions) -> Samples:
+    return Samples.joined(list(_held_out_blocks(source, options)))
+
+
+def _held_out_blocks(source: Any, options: DataOptions) -> Iterator[Samples]:
     """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
     needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
     optional = {role: name for role, name in options.roles.items() if role != "time"}
-    return read(source, options.reading, needed, optional, text=options.verbatim)
+    return blocks_of(source, options.reading, needed, optional, text=options.verbatim)
 
 
 def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
@@ -93,7 +118,7 @@ def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) 
     values = samples.targets()
     labels = tables.Labels.fit(values, options.positive)
     if val is not None:
-        extra = read_held_out(val, options).targets()
+        extra = pd.concat([block.targets() for block in _held_out_blocks(val, options)])
         try:
             labels.encode(extra)
         except UsageError:  # a class that only the validation rows have

@@ -31,7 +31,9 @@ def split_of(
         if samples.times is None:
             held = hold_out(y[rows], groups, share, seed)
         else:
-            past, held = hold_out_future(samples.times[rows], groups, share, options.gap)
+            counts = None if samples.stands_for is None else samples.stands_for[rows]
+            earliest = samples.census and samples.census.groups
+            past, held = hold_out_future(samples.times[rows], groups, share, options.gap, counts, earliest)
             split[rows[~past]] = UNUSED
             if between := np.count_nonzero(~past & ~held):
                 notes.append(f"{between:,} rows are left out to keep the past and the future apart.")
@@ -80,22 +82,29 @@ def hold_out(y: np.ndarray, groups: np.ndarray | None, share: float, seed: int) 
 
 
 def hold_out_future(
-    times: np.ndarray, groups: np.ndarray | None, share: float, gap: str | float | None
+    times: np.ndarray,
+    groups: np.ndarray | None,
+    share: float,
+    gap: str | float | None,
+    counts: np.ndarray | None = None,
+    earliest: pd.Series | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the past and of the latest `share` of the rows. One moment is never on both sides.
 
-    Rows within `gap` before the future are in neither, nor are future rows of a group that the past has.
+    Rows within `gap` before the future are in neither, nor are future rows of a group that the past has. Where
+    the rows were drawn from more, each `counts` for so many, and the groups' `earliest` times are those among all.
     """
     ordered = np.sort(times)
     later = ordered[ordered > ordered[0]]
     if not len(later):
         raise UsageError("Every row has the same --data.time, so there is no future to validate on.")
-    cut = max(ordered[min(int(len(times) * (1 - share)), len(times) - 1)], later[0])
-    past, future = times < cut - _duration(gap, times), times >= cut
+    reached = np.cumsum(np.ones(len(times)) if counts is None else counts[np.argsort(times)])
+    cut = max(ordered[min(np.searchsorted(reached, reached[-1] * (1 - share), "right"), len(times) - 1)], later[0])
+    past, future = times < (end := cut - _duration(gap, times)), times >= cut
     if not past.any():
         raise UsageError(f"--data.gap {gap} leaves no rows to train on: the times run from {ordered[0]} to {cut}.")
     if groups is not None:
-        future &= ~np.isin(groups, groups[past])
+        future &= ~np.isin(groups, groups[past] if earliest is None else earliest.index[earliest < end])
         if not future.any():
             raise UsageError(
                 "Every --data.group of the latest rows also has earlier ones. Split by one of the two only."

@@ -37,9 +37,7 @@ REFUSED = {
 
 def export(predictor: Predictor, output: Path) -> str:
     """Write the file, and return what the user should know of it."""
-    if predictor.schema is None:
-        raise UsageError("export needs a model that was trained through an ImbalancedDataModule.")
-    encoder, verdict, rng = predictor.schema.encoder, predictor.verdict, np.random.default_rng(0)
+    encoder, verdict, rng = predictor.known_schema.encoder, predictor.verdict, np.random.default_rng(0)
     if verdict.aim.counts_rows:
         raise UsageError(
             f"The aim {verdict.aim} ranks a whole file, but an exported model decides each row alone. Name a share or "
@@ -114,10 +112,10 @@ def _refuse_transforms(transform: list[Any] | None) -> None:
 
 def _our_own(predictor: Predictor, cells: dict[str, Any]) -> np.ndarray:
     """The probabilities that `predict` gives, from the form that users give it."""
-    assert predictor.schema is not None
-    reads, image = predictor.schema.encoder.reads, predictor.schema.roles.get("image", ports.IMAGE)
+    reads, image = predictor.known_schema.encoder.reads, predictor.known_schema.roles.get("image", ports.IMAGE)
     data = cells["x"] if reads == "array" else pd.DataFrame(cells)
-    data, options = (data.rename(columns={ports.IMAGE: image}), {"image": image}) if reads == "images" else (data, {})
+    options: dict[str, Any] = {"image": image} if reads == "images" else {}
+    data = data.rename(columns={ports.IMAGE: image}) if options else data
     with warnings.catch_warnings(action="ignore"):  # of the odd values
         return predictor.predict(data, **options).iloc[:, -len(predictor.labels.names) :].to_numpy()
 

@@ -53,7 +53,7 @@ def graph_of(predictor: Predictor, ports: list[Port], one_hot: OneHot, examples:
     model = _traced(Flow(predictor, ports, one_hot, list(tensors)), list(tensors.values()))
     graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.labels.names
 
-    before = []
+    before: list[Any] = []
     for name, traced in zip(tensors, graph.input, strict=True):
         before += _lookup(lookups[name], traced.name) if name in lookups else [_node("Identity", name, traced.name)]
     chosen, probabilities = (output.name for output in graph.output)

@@ -12,13 +12,17 @@ FEWEST_DISTINCT = 12
 """It takes so many different rows of a class to see a pattern in their repeats."""
 
 
-def find_copies(columns: Sequence[Any], y: np.ndarray) -> np.ndarray:
-    """Marks each row that is a copy of an earlier one: the same in every column and in class, and not by nature."""
+def find_copies(columns: Sequence[Any], y: np.ndarray, among: int | None = None) -> np.ndarray:
+    """Marks each row that is a copy of an earlier one: the same in every column and in class, and not by nature.
+
+    The rows may have been drawn from `among` more, each with its twins.
+    """
     copies = np.zeros(len(y), bool)
     rows, kinds = _repeated(columns, len(y))
     if not (len(rows) and columns):
         return copies
-    repeats = pd.DataFrame({"kind": kinds, "y": y[rows], "unlikely": _expected_twins(columns, rows, kinds) < UNLIKELY})
+    unlikely = _unlikely(columns, rows, kinds, UNLIKELY * len(y) / (among or len(y)))
+    repeats = pd.DataFrame({"kind": kinds, "y": y[rows], "unlikely": unlikely})
     twins = repeats.groupby(["kind", "y"])
     sets = twins.agg(size=("y", "size"), unlikely=("unlikely", "first")).reset_index()
     lone = np.bincount(y) - np.bincount(y[rows], minlength=y.max() + 1)
@@ -51,16 +55,16 @@ def _repeated(columns: Sequence[Any], length: int) -> tuple[np.ndarray, np.ndarr
     return rows, kinds
 
 
-def _expected_twins(columns: Sequence[Any], rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """How many of the other rows would equal each of these, if the columns were independent."""
+def _unlikely(columns: Sequence[Any], rows: np.ndarray, kinds: np.ndarray, limit: float) -> np.ndarray:
+    """Whether fewer other rows than the limit would equal each of these, if the columns were independent."""
     own = np.bincount(kinds)[kinds]
     expected = others = (len(columns[0]) - own).clip(1)
     for column in columns:
         codes = _codes(column)
         expected = expected * (np.bincount(codes)[codes[rows]] - own) / others
-        if expected.max() < UNLIKELY:
+        if expected.max() < limit:
             break
-    return expected
+    return expected < limit
 
 
 def _real_sizes(sets: pd.DataFrame, lone: np.ndarray, rows: int) -> np.ndarray:

@@ -12,6 +12,19 @@ NONE = "none"
 
 
 @dataclass(frozen=True)
+class Appetite:
+    """How much a model needs of a long table."""
+
+    all_for: str | None = "A module of your own"
+    """What needs all its rows in memory, if anything does."""
+    rests: bool = False
+    """Whether the easy rows of the commonest class may rest."""
+
+
+ALL_ROWS = Appetite()
+
+
+@dataclass(frozen=True)
 class Needs:
     network: Network | None = None
     """None under a user's own module."""
@@ -19,6 +32,7 @@ class Needs:
     """Those that the user named."""
     effort: str = "normal"
     say: Callable[[str], None] = print
+    rests: bool = False
 
     @property
     def reads_codes(self) -> bool:

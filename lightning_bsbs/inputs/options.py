@@ -8,6 +8,7 @@ import torch
 
 from lightning_bsbs import specs, tables
 from lightning_bsbs.errors import NoEffect, require
+from lightning_bsbs.support.processes import world
 from lightning_bsbs.tables.layout import name_key
 
 ROLES = ("target", "image", "group", "time", "weight", "id")
@@ -127,6 +128,10 @@ class DataOptions:
     def verbatim(self) -> list[str]:
         """The features to read as they were typed."""
         return [*possible_columns(self.categorical), *possible_columns(self.text)]
+
+    def label(self, text: str) -> str | None:
+        """For a progress bar, which only the first process shows."""
+        return text if self.verbose and world()[0] == 0 else None
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Stop if any of these options is set, since it would be ignored."""

@@ -1,10 +1,10 @@
 """Reading whatever the user brought into one form."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from lightning_bsbs.inputs.image_files import empty_classes, has_images, list_im
 from lightning_bsbs.inputs.options import columns_in, possible_columns
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.support.batches import labels_of
+from lightning_bsbs.support.progress import progress
 from lightning_bsbs.tables.layout import name_key
 
 DENSE_COLUMNS = 1024
@@ -33,6 +34,14 @@ class Arrays:
     groups: Any = None
     weights: Any = None
     scale: Literal["standard", "minmax"] | None = None
+
+
+class Census(NamedTuple):
+    """What is known of all the rows of a table, where only some are held."""
+
+    rows: int
+    groups: pd.Series | None
+    """The earliest time of each."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +66,40 @@ class Samples:
     scale: Literal["standard", "minmax"] | None = None
     beside: pd.DataFrame | None = None
     """The other columns of a table of images."""
+    places: np.ndarray | None = None
+    """Where only some of a table's rows are held, the position of each among all."""
+    stands_for: np.ndarray | None = None
+    """And how many of the table's rows each stands for. The `weights` include it."""
+    census: Census | None = None
 
     def __len__(self) -> int:
         return len(self.origin)
 
     def take(self, rows: np.ndarray) -> "Samples":
-        per_row = {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
-        taken = {name: own[rows] if _is_sparse(own) else own.take(rows, axis=0) for name, own in per_row.items()}
+        taken = {
+            name: own[rows] if _is_sparse(own) else own.take(rows, axis=0) for name, own in self._per_row().items()
+        }
         return replace(self, **taken)
+
+    @staticmethod
+    def joined(blocks: Sequence["Samples"]) -> "Samples":
+        if len(blocks) == 1:
+            return blocks[0]
+        columns = {name: [getattr(block, name) for block in blocks] for name in blocks[0]._per_row()}
+        whole: dict[str, Any] = {
+            name: np.concatenate(own) if isinstance(own[0], np.ndarray) else tables.joined(own)
+            for name, own in columns.items()
+        }
+        notes = tuple(dict.fromkeys(note for block in blocks for note in block.notes))[:10]
+        return replace(blocks[0], **whole, notes=notes)
+
+    def standing_for(self, factors: np.ndarray) -> "Samples":
+        """Where each row stands for so many times as many as before."""
+        weights, stands_for = (factors if own is None else own * factors for own in (self.weights, self.stands_for))
+        return replace(self, weights=weights, stands_for=stands_for)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
 
     def targets(self) -> pd.Series:
         """The labels. Finding those of a dataset may load every row."""
@@ -80,7 +115,12 @@ def is_table(source: Any) -> bool:
     return not (isinstance(source, str | os.PathLike) and has_images(source)) and tables.is_table(source)
 
 
-def read(
+def read(*args: Any, **options: Any) -> Samples:
+    """All that `blocks_of` gives."""
+    return Samples.joined(list(blocks_of(*args, **options | {"whole": True})))
+
+
+def blocks_of(
     source: Any,
     reading: tables.Reading,
     roles: Roles,
@@ -88,8 +128,10 @@ def read(
     features: Sequence[str] = (),
     text: Sequence[str] = (),
     carry: bool | list[str] | str | None = None,
-) -> Samples:
-    """Read a file, folder, table, `Arrays` or dataset.
+    label: str | None = None,
+    whole: bool = False,
+) -> Iterator[Samples]:
+    """Read a file, folder, table, `Arrays` or dataset. Only a long table on disk makes more than one block.
 
     Args:
         roles: Columns that a table must have.
@@ -97,26 +139,33 @@ def read(
         features: The columns that an earlier fit used.
         text: Columns to keep as they were typed.
         carry: Columns to set aside as well. True means all.
+        label: For the progress bar, if there is to be one.
+        whole: Whether all the blocks will be held at once.
     """
     if isinstance(source, Samples):
-        return source
-    if not is_table(source):
+        yield source
+    elif not is_table(source):
         for role in [*roles.keys() - {"target", "image"}, *["carry or --data.slices"] * bool(carry)]:
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
-    if isinstance(source, Arrays):
-        samples = read(source.x, reading, roles, optional, features) if is_table(source) else _from_array(source.x)
-        return _with_labels(samples, source)
-    if is_table(source):
+        yield _with_labels(_from_array(source.x), source) if isinstance(source, Arrays) else _from_other(source)
+    elif isinstance(source, Arrays):
+        yield _with_labels(read(source.x, reading, roles, optional, features), source)
+    else:
         optional = optional or {}
         verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
         typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
-        frame = tables.read_table(source, reading, expect=[*roles.values(), *features], text=typed)
-        samples = _from_table(frame, source, reading, roles, optional, features)
-        return (
-            replace(samples, carried=_carried(frame, carry, "slices" if "target" in roles else "carry"))
-            if carry
-            else samples
-        )
+        blocks = tables.read_blocks(source, reading, expect=[*roles.values(), *features], text=typed)
+        with progress(label) as reach:
+            for frame, done, alone in tables.held_whole(blocks) if whole else blocks:
+                # Totals come from spreadsheets, whose tables are short.
+                frame, notes = tables.without_totals(frame) if alone and "target" in roles else (frame, [])
+                samples = _from_table(frame, source, reading, roles, optional, features)
+                carried = _carried(frame, carry, "slices" if "target" in roles else "carry") if carry else None
+                yield replace(samples, carried=carried, notes=(*notes, *samples.notes))
+                reach(done)
+
+
+def _from_other(source: Any) -> Samples:
     if isinstance(source, str | os.PathLike):
         found = list_images(folder := Path(source).expanduser())
         notes = tuple(
@@ -131,7 +180,6 @@ def read(
 def _from_table(
     frame: pd.DataFrame, source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str]
 ) -> Samples:
-    frame, notes = tables.without_totals(frame) if "target" in roles else (frame, [])
     present = set(map(name_key, frame.columns)) if optional else set()
     named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
     columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
@@ -147,7 +195,7 @@ def _from_table(
         times=_complete(columns["time"], tables.as_times(columns["time"], reading)) if "time" in columns else None,
         weights=_weights(tables.as_numbers(columns["weight"], reading), frame.index) if "weight" in columns else None,
         ids=tables.as_ids(columns["id"]) if "id" in columns else None,
-        notes=(*notes, *group_notes),
+        notes=tuple(group_notes),
     )
     if "image" not in columns:
         return samples

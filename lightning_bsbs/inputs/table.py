@@ -59,15 +59,14 @@ class TableEncoder(Encoder):
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        dropped, texts = (set(map(name_key, columns_in(samples.inputs, own))) for own in (options.drop, options.text))
-        kept = [own for name, own in samples.inputs.items() if name_key(name) not in dropped and not holds_lists(own)]
-        copies = find_copies([column.array for column in kept], y)
+        frame, among = samples.inputs, samples.census.rows if samples.census else len(y)
+        kept = [frame[name].array for name in _kept(frame, options)]
+        copies = find_copies(kept, y, among)
         rest = np.flatnonzero(~copies)
-        features = [
-            column.array for column in kept if name_key(column.name) in texts or not _is_id(column.iloc[rest[:100_000]])
-        ]
+        features = [frame[name].array for name in compared_columns(frame.take(rest[:100_000]), options)]
         if len(features) < len(kept):
-            copies[rest] = find_copies([own.take(rest) for own in features] if copies.any() else features, y[rest])
+            features = [own.take(rest) for own in features] if copies.any() else features
+            copies[rest] = find_copies(features, y[rest], among * len(rest) // len(y))
         return copies
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> TensorRows:
@@ -172,6 +171,17 @@ class TableEncoder(Encoder):
     def from_state(cls, state: dict[str, Any]) -> Self:
         vectors = [VECTORS[kind].from_state(own) for kind, own in state["vectors"]]
         return cls(tables.Encoder.from_state(state["encoder"]), state["codes"], vectors)
+
+
+def compared_columns(frame: pd.DataFrame, options: DataOptions) -> list[str]:
+    """Those in which a copy equals its original."""
+    texts = set(map(name_key, columns_in(frame, options.text)))
+    return [name for name in _kept(frame, options) if name_key(name) in texts or not _is_id(frame[name])]
+
+
+def _kept(frame: pd.DataFrame, options: DataOptions) -> list[str]:
+    dropped = set(map(name_key, columns_in(frame, options.drop)))
+    return [name for name in frame if name_key(name) not in dropped and not holds_lists(frame[name])]
 
 
 def _is_id(column: pd.Series) -> bool:

@@ -18,6 +18,7 @@ from lightning_bsbs.nets import Block
 from lightning_bsbs.pretrained import Backbone, Detour
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.support.console import say
+from lightning_bsbs.support.progress import about
 from lightning_bsbs.support.row_cache import row_cache
 
 ANNOUNCED_AFTER = 2.0
@@ -169,9 +170,3 @@ class Pretrained(Vector):
                 announced, whole = True, seconds / done * len(chunks)
                 say(f"Encoding {len(rows):,} cells of {self.name!r} with {self.backbone.name} takes {about(whole)}.")
             yield chunk
-
-
-def about(seconds: float) -> str:
-    if seconds < 100:
-        return f"about {seconds:.0f} s"
-    return f"about {seconds / 60:.0f} minutes" if seconds < 6000 else f"about {seconds / 3600:.1f} hours"

@@ -92,10 +92,8 @@ class Aim:
         return rule
 
     def decide(self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None) -> np.ndarray:
-        alerts = None
-        if self.counts_rows:
-            alerts = torch.zeros(len(log_probs), dtype=torch.bool)
-            alerts[np.argsort(-log_odds(log_probs, positive), kind="stable")[: int(self.level or 0)]] = True
+        count = int(self.level or 0)
+        alerts = torch.from_numpy(highest(log_odds(log_probs, positive), count)) if self.counts_rows else None
         return self.choose(torch.tensor(log_probs), rule, positive, costs, alerts).numpy()
 
     def choose(
@@ -164,6 +162,16 @@ class Aim:
         else:
             pick = np.flatnonzero(called / called[-1] <= self.level + 1e-9)[-1]
         return float(thresholds[pick])
+
+
+def highest(odds: np.ndarray, count: int) -> np.ndarray:
+    """Marks exactly so many rows. Of equal ones, the first."""
+    if not 0 < count < len(odds):
+        return np.full(len(odds), count > 0)
+    cut = np.partition(odds, -count)[-count]
+    marked = odds > cut
+    marked[np.flatnonzero(odds == cut)[: count - np.count_nonzero(marked)]] = True
+    return marked
 
 
 def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:

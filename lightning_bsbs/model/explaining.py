@@ -96,11 +96,11 @@ class Explainer:
                 for draw, places in enumerate(sources[column] for column in turn):
                     changed[draw] = (mixed[draw][:, places] != own[:, places]).any(1)
                     mixed[draw][:, places] = own[:, places]
-                draw, row = np.nonzero(changed)
+                drawn, row = np.nonzero(changed)
                 if len(row):
-                    after = self._odds(mixed[draw, row], wanted[row], draw if shares else None)
-                    np.add.at(effects, (rows[row], turn[draw]), (after - odds[draw, row]) / draws)
-                    odds[draw, row] = after
+                    after = self._odds(mixed[drawn, row], wanted[row], drawn if shares else None)
+                    np.add.at(effects, (rows[row], turn[drawn]), (after - odds[drawn, row]) / draws)
+                    odds[drawn, row] = after
         return effects
 
     def _odds(self, x: np.ndarray, labels: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:

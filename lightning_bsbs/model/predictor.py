@@ -72,12 +72,16 @@ class Predictor:
         return frame
 
     def read(self, data: Any, options: DataOptions) -> Part:
-        if self.schema is None:
-            raise UsageError("predict needs a model that was trained through an ImbalancedDataModule.")
         data = data.to_dict() if isinstance(data, pd.Series) else data
         if (isinstance(data, list) or hasattr(data, "shape")) and not tables.is_table(data):
             data = Arrays(data)
-        return self.schema.read(data, options, labelled=False)
+        return self.known_schema.read(data, options, labelled=False)
+
+    @property
+    def known_schema(self) -> Schema:
+        if self.schema is None:
+            raise UsageError("This needs a model that was trained through an ImbalancedDataModule.")
+        return self.schema
 
     def frame(self, part: Part, outcome: Outcome, reasons: int = 0) -> pd.DataFrame:
         """The outcome on all of a source's rows, after the columns that are carried through."""
@@ -108,8 +112,7 @@ class Predictor:
             return None
 
         def logits(x: np.ndarray, layout: np.ndarray) -> Tensor:
-            own = replace(part, rows=TensorRows(x, np.zeros(len(x), int), rows.levels), layout=layout)
-            return self.infer(own.loader(members=self.members), len(layout)).double()
+            return self.infer(part.of_inputs(x, layout).loader(members=self.members), len(layout)).double()
 
         def log_probs(x: np.ndarray) -> np.ndarray:
             return self.verdict.log_probs(logits(x, np.arange(len(x))[None])).numpy()

@@ -66,7 +66,8 @@ class Verdict:
 
     def judge(self, logits: Tensor, truth: Truth) -> Outcome:
         """The outcome on new rows."""
-        log_probs, positive = _finite(self.log_probs(logits.double())), self._positive(truth.y, logits.shape[2])
+        log_probs = np.concatenate([_finite(self.log_probs(some.double())) for some in logits.split(2**16, 1)])
+        positive = self._positive(truth.y, logits.shape[2])
         aim = self.aim.for_file(log_probs, truth.weights, positive)
         predictions = aim.decide(log_probs, self.rule, positive, self.costs)
         return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)

@@ -49,6 +49,8 @@ class Task:
     """These come first in a row."""
     encoder: Any = None
     """What made the rows."""
+    rests: bool = False
+    """Whether they are the hard ones among many more."""
 
     def stored(self) -> dict[str, Any]:
         """What a checkpoint keeps."""

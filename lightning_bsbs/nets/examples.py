@@ -25,7 +25,10 @@ class Examples:
 
     def sample(self, fold: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Some of a fold's real rows, and their classes renumbered from 0. Only the common classes are thinned."""
-        rows = np.random.default_rng(0).permutation(self.folds[fold])
+        rng = np.random.default_rng(0)
+        rows = rng.permutation(self.folds[fold])
+        if self.weights is not None:  # the first ones are then drawn by weight
+            rows = rows[np.argsort(rng.exponential(size=len(rows)) / self.weights[rows])]
         classes = np.unique(self.y[rows])
         rows = np.concatenate([rows[self.y[rows] == label][: max(2, most // len(classes))] for label in classes])
         return rows, np.searchsorted(classes, self.y[rows])

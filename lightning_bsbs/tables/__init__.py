@@ -2,15 +2,15 @@
 
 from lightning_bsbs.tables.drift import change_in
 from lightning_bsbs.tables.encoding import Encoder
-from lightning_bsbs.tables.frames import as_frame, is_frame
+from lightning_bsbs.tables.frames import as_frame, is_frame, joined
 from lightning_bsbs.tables.groups import as_groups, as_ids
 from lightning_bsbs.tables.labels import Labels
 from lightning_bsbs.tables.layout import find_column
 from lightning_bsbs.tables.leaks import suspects
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import wild_values
-from lightning_bsbs.tables.output import write_table, writer_for
-from lightning_bsbs.tables.sources import files_of, is_table, read_table
+from lightning_bsbs.tables.output import check_writable, write_blocks, write_table
+from lightning_bsbs.tables.sources import files_of, held_whole, is_table, read_blocks, read_table
 from lightning_bsbs.tables.spelling import case_counts, spellings
 from lightning_bsbs.tables.text import texts_of, without_each_word
 from lightning_bsbs.tables.totals import without_totals
@@ -27,11 +27,15 @@ __all__ = [
     "as_times",
     "case_counts",
     "change_in",
+    "check_writable",
     "files_of",
     "find_column",
+    "held_whole",
     "is_frame",
     "is_table",
+    "joined",
     "parse_numbers",
+    "read_blocks",
     "read_table",
     "spellings",
     "suspects",
@@ -39,6 +43,6 @@ __all__ = [
     "wild_values",
     "without_each_word",
     "without_totals",
+    "write_blocks",
     "write_table",
-    "writer_for",
 ]

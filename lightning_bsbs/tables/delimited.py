@@ -4,9 +4,9 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from lightning_bsbs.errors import UsageError
 from lightning_bsbs.tables.layout import (
     HEADER_WITHIN,
     Header,
+    Pieces,
     Rows,
     Text,
     among,
@@ -37,12 +38,13 @@ from lightning_bsbs.tables.values import (
     remember_marks,
 )
 
-HEAD_CHARACTERS = 2**20
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+HEAD_CHARACTERS, CHUNK_CHARACTERS = 2**20, 2**25
 HEAD_ROWS = 200
 Batches = Iterator[pa.RecordBatch]
 
 
-def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
+def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
     head, separators = _head(path, reading), reading.separator
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
         separators, head = separators or declared[1], head[declared.end() :]
@@ -52,33 +54,59 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Te
     _, separator, header, body = max(layouts, key=lambda layout: layout[0])
     header.check(expect, reading.header)
     names = column_names(header.cells)
-    check_size(path.stat().st_size * len(body) // len(head) // 2, len(names))  # halved: later lines may be longer
+    check_size(len(body), len(names))
     if not body:
-        return pd.DataFrame()
+        return
     marks = decimal_marks(pa.array([cell.strip() for cells in body.values() for cell in cells]))
     usual = reading.decimal or (marks[0] if len(marks) == 1 else None)
     decimal, verbatim = usual or ("." if separator == "," else None), among(names, text)
 
-    frame, first = None, min(body)
-    if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', _text(path, reading, 2**16)):
+    line, rest = min(body), ""
+    with opened(path, reading) as (stream, share):
+        for _ in range(line - 1):
+            stream.readline()
+        size = CHUNK_CHARACTERS * min(16, 1 + len(names) // 512)
+        while chunk := rest + (new := stream.read(size)) + stream.readline():
+            chunk += "" if chunk.endswith("\n") else "\n"
+            frame, lines = _rows(chunk, separator, header, line, verbatim, decimal, len(new) < size)
+            line, rest = line + lines, "" if lines == chunk.count("\n") else chunk.split("\n", lines)[-1]
+            remember_marks(frame, usual, doubted="," if separator == "," else ".,")
+            yield tidy(frame, header, verbatim, reading.decimal), share()
+
+
+@contextmanager
+def opened(path: Path, reading: Reading) -> Iterator[tuple[TextIO, Callable[[], float]]]:
+    """The file's text, and a function that gives the share of it that has been read."""
+    with pa.OSFile(str(path)) as file:
+        size, unpacked = file.size(), pa.input_stream(file, PACKED.get(path.suffix.lower()))
+        with io.TextIOWrapper(unpacked, reading.encoding or "utf-8-sig") as stream:
+            yield stream, lambda: file.tell() / max(size, 1)
+
+
+def _rows(
+    chunk: str, separator: str, header: Header, line: int, text: set[str], decimal: str | None, last: bool
+) -> tuple[pd.DataFrame, int]:
+    """The rows of a chunk that starts on this `line`, and how many lines they take. A row may go on in the next."""
+    names, count = column_names(header.cells), chunk.count("\n")
+    if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', chunk[: 2**16]):
         with suppress(pa.ArrowInvalid):
-            frame = _frame(partial(_split, path, separator, names, first - 1, reading.encoding), verbatim, decimal)
-            frame.index += first
-    if frame is None:
-        lines, rows = zip(*_mended(_text(path, reading), separator, header), (0, ""), strict=True)
-        frame = _frame(partial(_split, "".join(rows), separator, names), verbatim, decimal)
-        frame.index = np.take(lines, frame.index)
-    remember_marks(frame, usual, doubted="," if separator == "," else ".,")
-    return tidy(frame, header, verbatim, reading.decimal)
-
-
-def _text(path: Path, reading: Reading, size: int = -1) -> str:
-    with io.TextIOWrapper(pa.input_stream(path), reading.encoding or "utf-8-sig") as stream:
-        return stream.read(size)
+            frame = _frame([*_split(chunk, separator, names, one_line=True)], text, decimal)
+            return frame.set_axis(frame.index + line), count
+    lines, rows = [], []
+    for start, row, outline in _records(chunk, separator):
+        if _unclosed(outline) and start > 1 and not last:
+            count = start - 1
+            break
+        if row.replace(separator, "").strip():
+            lines.append(line + start - 1)
+            rows.append(_mended(lines[-1], row, outline, separator, header))
+    frame = _frame([*_split("".join(rows), separator, names)], text, decimal)
+    return frame.set_axis(np.take([*lines, 0], frame.index)), count
 
 
 def _head(path: Path, reading: Reading) -> str:
-    start = _text(path, reading, HEAD_CHARACTERS)
+    with opened(path, reading) as (stream, _):
+        start = stream.read(HEAD_CHARACTERS)
     if start.count("\0") > len(start) / 4:
         raise UnicodeError
     lines = start.split("\n")
@@ -106,32 +134,31 @@ def _layout(head: str, separator: str, expect: Sequence[str], line: int | None) 
     return (header.hits, len(header.cells) > 1, fitting - header.line), separator, header, body
 
 
-def _split(source: Path | str, separator: str, names: list[str], skip: int = 0, encoding: str | None = None) -> Batches:
-    """The cells of a text, or of a file with one row on each line. Each row needs a cell for each name."""
-    is_text, block = isinstance(source, str), int(np.clip(len(names) * 2**16, 2**20, 2**25))
-    for batch in pa.csv.open_csv(
-        pa.BufferReader(source.encode() or b"\n") if isinstance(source, str) else source,
-        pa.csv.ReadOptions(block_size=block, skip_rows=skip, column_names=names, encoding=encoding or "utf8"),
-        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=is_text, ignore_empty_lines=False),
+def _split(text: str, separator: str, names: list[str], one_line: bool = False) -> Batches:
+    """The cells of a text, in which each row needs a cell for each name. Rows of `one_line` are quicker to split."""
+    for batch in pa.csv.read_csv(
+        pa.BufferReader(text.encode() or b"\n"),
+        pa.csv.ReadOptions(block_size=int(np.clip(len(names) * 2**17, 2**21, 2**25)), column_names=names),
+        pa.csv.ParseOptions(delimiter=separator, newlines_in_values=not one_line, ignore_empty_lines=False),
         pa.csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True),
-    ):
+    ).to_batches():
         contents = (cells.buffers()[2].to_pybytes() for cells in batch.columns)
-        if not is_text and any(b"\n" in content or b"\r" in content for content in contents):
+        if one_line and '"' in text and any(b"\n" in content for content in contents):
             raise pa.ArrowInvalid("A cell spans several lines.")
         yield batch
 
 
-def _frame(batches: Callable[[], Batches], text: set[str], decimal: str | None) -> pd.DataFrame:
-    """The rows that are not empty, by position. Numbers are parsed batch by batch, so their text is never held."""
+def _frame(batches: list[pa.RecordBatch], text: set[str], decimal: str | None) -> pd.DataFrame:
+    """The rows that are not empty, by position."""
     numbers: dict[str, bytearray] = defaultdict(bytearray)
     words, positions, rows = defaultdict(list), [], 0
-    for batch in batches():
+    for batch in batches:
         kept = np.full(len(batch), batch.num_columns == 1)
         for cells in batch.columns:
             if not kept.all():
                 kept |= marked(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
         positions.append(rows + np.flatnonzero(kept))
-        check_size(rows := rows + len(batch), batch.num_columns)
+        rows += len(batch)
         for name, cells in zip(batch.column_names, (batch if kept.all() else batch.filter(kept)).columns, strict=True):
             values = None if name in text or name in words else _plain_numbers(cells, decimal)
             if values is None or _has_long_ids(cells, values):
@@ -159,22 +186,18 @@ def _unclosed(outline: list[str]) -> bool:
     return any(cell.lstrip().startswith('"') for cell in outline if '"' in cell)
 
 
-def _mended(text: str, separator: str, header: Header) -> Iterator[tuple[int, str]]:
-    """The rows below the header, in its width. Only blank cells at the end may be spare, or nameless ones absent."""
-    width = len(header.cells)
-    for line, row, outline in _records(text, separator):
-        count = len(outline)
-        if line <= header.line or not row.replace(separator, "").strip():
-            continue
-        if _unclosed(outline):
-            raise UsageError(f"Line {line} has a quote that is not closed properly. Is the file cut off?")
-        if filled(outline[width:]) or filled(header.cells[count:]):
-            cause = "Is the file cut off, or is that line a note?" if count < width else "Does a cell need quotes?"
-            raise UsageError(
-                f"Line {line} ({row[:60]!r}) has {count} cells, but the header on line {header.line} has {width}. "
-                f"{cause} If not, set --data.separator or --data.header."
-            )
-        yield line, row.rsplit(separator, max(0, count - width))[0] + separator * (width - count) + "\n"
+def _mended(line: int, row: str, outline: list[str], separator: str, header: Header) -> str:
+    """The row in the header's width. Only blank cells at the end may be spare, or nameless ones absent."""
+    width, count = len(header.cells), len(outline)
+    if _unclosed(outline):
+        raise UsageError(f"Line {line} has a quote that is not closed properly. Is the file cut off?")
+    if filled(outline[width:]) or filled(header.cells[count:]):
+        cause = "Is the file cut off, or is that line a note?" if count < width else "Does a cell need quotes?"
+        raise UsageError(
+            f"Line {line} ({row[:60]!r}) has {count} cells, but the header on line {header.line} has {width}. "
+            f"{cause} If not, set --data.separator or --data.header."
+        )
+    return row.rsplit(separator, max(0, count - width))[0] + separator * (width - count) + "\n"
 
 
 def _words(chunks: list[pa.Array]) -> pd.api.extensions.ExtensionArray:

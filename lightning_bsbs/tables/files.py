@@ -1,30 +1,31 @@
 """One file, by its suffix, with one clear message for whatever is wrong with it."""
 
-import io
 import json
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
+from itertools import islice
+from math import ceil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 from python_calamine import CalamineError
 
 from lightning_bsbs.errors import UsageError, listed, suggest
-from lightning_bsbs.tables.delimited import read_delimited
+from lightning_bsbs.tables.delimited import PACKED, opened, read_delimited
 from lightning_bsbs.tables.frames import NULLABLE, by_position, from_records
-from lightning_bsbs.tables.layout import Text
-from lightning_bsbs.tables.options import Reading, check_size
+from lightning_bsbs.tables.layout import Pieces, Text
+from lightning_bsbs.tables.options import Reading, block_rows, check_size
 from lightning_bsbs.tables.workbook import read_workbook
 
 DELIMITED = {".csv", ".tsv"}
 WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".xlsb", ".ods"}
 PARQUET = {".parquet", ".pq"}
 JSON_LINES = {".jsonl", ".ndjson"}
-PACKED = {".gz", ".bz2", ".zst"}
 REFUSED = {".xz", ".7z", ".tar", ".json", ".npy", ".npz", ".pkl", ".feather"}
 
 
@@ -38,9 +39,9 @@ def is_table_file(path: Path) -> bool:
     return format_of(path) in DELIMITED | WORKBOOKS | PARQUET | JSON_LINES
 
 
-def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
+def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
     try:
-        return _read(path, reading, expect, text)
+        yield from _read(path, reading, expect, text)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     except UnicodeError:
@@ -54,7 +55,7 @@ def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Text) -
         raise UsageError(f"{path} is empty, cut off, damaged or not what its name says: {error}") from None
 
 
-def _read(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
+def _read(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
     suffix = format_of(path)
     if not path.exists():
         alike = [file.name for file in path.parent.glob("*") if format_of(file) == suffix and file.is_file()]
@@ -63,12 +64,15 @@ def _read(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd
         raise UsageError("Only a CSV, TSV, Excel, Parquet or JSON Lines (.jsonl) file can be read. Convert it.")
     if suffix == ".zip":
         with tempfile.TemporaryDirectory() as folder:
-            return _read(_unzipped(path, folder), reading, expect, text)
-    if suffix in PARQUET:
-        return _read_parquet(path)
-    if suffix in JSON_LINES:
-        return _read_json_lines(path, reading)
-    return (read_workbook if suffix in WORKBOOKS else read_delimited)(path, reading, expect, text)
+            yield from _read(_unzipped(path, folder), reading, expect, text)
+    elif suffix in PARQUET:
+        yield from _read_parquet(path)
+    elif suffix in JSON_LINES:
+        yield from _read_json_lines(path, reading)
+    elif suffix in WORKBOOKS:
+        yield read_workbook(path, reading, expect, text), 1.0
+    else:
+        yield from read_delimited(path, reading, expect, text)
 
 
 def _unzipped(path: Path, folder: str) -> Path:
@@ -83,21 +87,32 @@ def _unzipped(path: Path, folder: str) -> Path:
             raise UsageError(f"It cannot be opened here ({error}). Unpack it.") from None
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    with pa.parquet.ParquetFile(path) as file:
-        check_size(file.metadata.num_rows, len(file.schema_arrow))
-        frame = file.read().to_pandas(split_blocks=True, self_destruct=True, types_mapper=NULLABLE.get)
-    pa.default_memory_pool().release_unused()
-    return by_position(frame)
+def _read_parquet(path: Path) -> Pieces:
+    with pa.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
+        rows, columns, done = file.metadata.num_rows, len(file.schema_arrow), 0
+        check_size(min(rows, 1), columns)
+        # pandas stores an index that counts the rows by its start and step alone.
+        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        counters = [index for index in indices if isinstance(index, dict) and index["name"]]
+        for batch in file.iter_batches(ceil(rows / ceil(rows / block_rows(columns))) if rows else 1):
+            frame = batch.to_pandas(split_blocks=True, types_mapper=NULLABLE.get)
+            for index in counters:
+                frame.index = pd.Index(
+                    index["start"] + index["step"] * (done + np.arange(len(frame))), name=index["name"]
+                )
+            yield by_position(frame, done), (done := done + len(frame)) / rows
 
 
-def _read_json_lines(path: Path, reading: Reading) -> pd.DataFrame:
+def _read_json_lines(path: Path, reading: Reading) -> Pieces:
     """Line by line: Arrow's reader refuses a column of numbers and words, and that of pandas rounds long IDs."""
-    records = {}
-    with io.TextIOWrapper(pa.input_stream(path), reading.encoding or "utf-8-sig") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                records.update({number: json.loads(line)} if line.strip() else {})
-            except json.JSONDecodeError as error:
-                raise UsageError(f"Line {number} is not one whole JSON record: {error.msg}.") from None
-    return from_records(records)
+    with opened(path, reading) as (stream, share):
+        lines = enumerate(stream, 1)
+        while some := list(islice(lines, 100_000)):
+            yield from_records({number: _record(number, line) for number, line in some if line.strip()}), share()
+
+
+def _record(number: int, line: str) -> object:
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"Line {number} is not one whole JSON record: {error.msg}.") from None

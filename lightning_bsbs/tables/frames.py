@@ -1,6 +1,6 @@
 """Tables in memory as DataFrames, in which long integers with a gap never become floats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -14,13 +14,23 @@ from lightning_bsbs.tables.options import check_size
 NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
-def by_position(frame: pd.DataFrame) -> pd.DataFrame:
-    check_size(*frame.shape)
+def by_position(frame: pd.DataFrame, before: int = 0) -> pd.DataFrame:
+    """With its rows numbered on from the ones `before` it, and with distinct names."""
+    check_size(1, frame.shape[1])
     # A named index is a column that the user has set aside, often the ID or the time.
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
-    frame, names = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), frame.columns.tolist()
+    frame, names = frame.set_axis(pd.RangeIndex(before + 1, before + len(frame) + 1)), frame.columns.tolist()
     return frame if names == column_names(names) else frame.set_axis(column_names(names), axis=1)
+
+
+def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One after the other, with what the first remembers of its file."""
+    if len(frames) == 1:
+        return frames[0]
+    frame = pd.concat(frames)
+    frame.attrs = frames[0].attrs
+    return frame
 
 
 def is_frame(source: object) -> bool:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import median_high
 from typing import Literal, NamedTuple
 
@@ -21,6 +21,7 @@ from lightning_bsbs.tables.values import (
 
 HEADER_WITHIN = 50
 Text = Sequence[str] | Literal[True]  # the columns that stay as typed, or all
+Pieces = Iterator[tuple[pd.DataFrame, float]]  # a table bit by bit, each with the share of it that has been read
 Rows = dict[int, Sequence]  # the cells on each line
 
 

@@ -8,7 +8,10 @@ from lightning_bsbs.errors import UsageError, require
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 1_000_000_000
+"""Rows and cells are limited only where a table is held whole."""
 MAX_CLASSES = 10_000
+BLOCK_CELLS, FEWEST_BLOCK_ROWS = 6_000_000, 20_000
+"""A longer file is read a block at a time."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,13 @@ class Reading:
 AUTOMATIC = Reading()
 
 
+def block_rows(columns: int) -> int:
+    return max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, columns))
+
+
 def check_size(rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise UsageError(
-            f"The table is too large, with {columns:,} columns and at least {rows:,} rows. The limits are "
-            f"{MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Use a part of it."
+            f"The table is too large, with {columns:,} columns and at least {rows:,} rows. The limit is "
+            f"{MAX_COLUMNS:,} columns, and for a table held whole, {MAX_ROWS:,} rows and {MAX_CELLS:,} cells."
         )

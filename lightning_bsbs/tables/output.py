@@ -1,8 +1,12 @@
 """Tables on disk, never half written: Parquet, or CSV that is safe to open in a spreadsheet."""
 
 import os
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -15,29 +19,53 @@ from lightning_bsbs.tables.files import JSON_LINES, PARQUET, REFUSED, WORKBOOKS,
 BATCH_CELLS = 500_000
 
 
-def writer_for(path: str | os.PathLike) -> Callable[[pd.DataFrame, Path], None]:
+def check_writable(path: str | os.PathLike) -> None:
     """Refuses a path that cannot take a table, which lets a command do so before its work."""
     path = Path(path)
     if path.exists() and not path.is_file():
         raise UsageError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     if format_of(path) in {".zip", *JSON_LINES, *WORKBOOKS, *REFUSED}:
         raise UsageError(f"Cannot write {path}: name a .csv or a .parquet file.")
-    return _write_parquet if path.suffix.lower() in PARQUET else _write_csv
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike) -> None:
-    """Write the frame without its index, as Parquet if the suffix says so, and else as CSV."""
-    write = writer_for(path)
+    write_blocks([frame], path)
+
+
+def write_blocks(frames: Iterable[pd.DataFrame], path: str | os.PathLike) -> None:
+    """Write the frames as they come, without their index: as Parquet if the suffix says so, and else as CSV.
+
+    They go to a file without a name first, of which nothing is left if the run is killed.
+    """
+    check_writable(path := Path(path))
     try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            write(frame, draft)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path.parent) as spool:
+            (_write_parquet if path.suffix.lower() in PARQUET else _write_csv)(iter(frames), spool)
+            spool.seek(0)
+            with replacing(path) as draft, pa.output_stream(draft) as stream:
+                shutil.copyfileobj(spool, stream, 2**22)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.") from None
 
 
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
-    pa.parquet.write_table(pa.table([_array(column) for _, column in frame.items()], list(map(str, frame))), path)
+def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
+    tables = (pa.table([_array(column) for _, column in frame.items()], list(map(str, frame))) for frame in frames)
+    first = next(tables)
+    schema = pa.schema(field.with_type(_roomy(field.type)) for field in first.schema)
+    with pa.parquet.ParquetWriter(file, schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise UsageError(f"A column that is carried through changes its type ({error}). Write CSV.") from None
+
+
+def _roomy(kind: pa.DataType) -> pa.DataType:
+    """Later blocks may have more categories than the first, or text where that is empty."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return pa.string() if pa.types.is_null(kind) else kind
 
 
 def _array(column: pd.Series) -> pa.Array:
@@ -48,16 +76,17 @@ def _array(column: pd.Series) -> pa.Array:
         return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+def _write_csv(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     """Text that a spreadsheet would evaluate gets a leading apostrophe."""
-    step = max(1, BATCH_CELLS // frame.shape[1])
-    with pa.output_stream(path) as stream:
-        stream.write(f"{','.join(_cells(pd.Series([str(name) for name in frame.columns])))}\n".encode())
+    first = next(frames)
+    file.write(f"{','.join(_cells(pd.Series([str(name) for name in first.columns])))}\n".encode())
+    step = max(1, BATCH_CELLS // first.shape[1])
+    for frame in chain([first], frames):
         for start in range(0, len(frame), step):
             lines, *others = (_cells(column) for _, column in frame.iloc[start : start + step].items())
             for cells in others:
                 lines = lines + "," + cells
-            stream.write(("\n".join(lines.replace("", '""').tolist()) + "\n").encode())
+            file.write(("\n".join(lines.replace("", '""').tolist()) + "\n").encode())
 
 
 def _cells(column: pd.Series) -> pd.Series:

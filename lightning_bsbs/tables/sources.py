@@ -1,21 +1,23 @@
-"""Any table that a user has, in memory, in a file or in parts, as a DataFrame indexed by line."""
+"""Any table that a user has, in memory, in a file or in parts, as DataFrames indexed by line."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
 from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.tables.files import is_table_file, read_file
-from lightning_bsbs.tables.frames import as_frame, by_position, from_columns, from_records, is_frame
-from lightning_bsbs.tables.layout import Text
-from lightning_bsbs.tables.options import AUTOMATIC, Reading, check_size
+from lightning_bsbs.tables.frames import as_frame, by_position, from_columns, from_records, is_frame, joined
+from lightning_bsbs.tables.layout import Pieces, Text
+from lightning_bsbs.tables.options import AUTOMATIC, FEWEST_BLOCK_ROWS, Reading, block_rows, check_size
 from lightning_bsbs.tables.values import is_text
 
 
@@ -30,10 +32,18 @@ def is_table(source: object) -> bool:
     return isinstance(source, Mapping) or is_frame(source)
 
 
-def read_table(
+class Block(NamedTuple):
+    frame: pd.DataFrame
+    done: float
+    """The share of the table that has been read."""
+    alone: bool = False
+    """Whether it is the whole table."""
+
+
+def read_blocks(
     source: Any, reading: Reading = AUTOMATIC, *, expect: Sequence[str] = (), text: Text = ()
-) -> pd.DataFrame:
-    """Read a table. Its index is each row's line in a text file or sheet, and otherwise its position from 1.
+) -> Iterator[Block]:
+    """Read a table, block by block. The index is each row's line in a text file or sheet, else its position from 1.
 
     Args:
         source: A file, a folder or pattern of files, a pandas, polars or Arrow table, a dict of columns, one record
@@ -42,11 +52,54 @@ def read_table(
         expect: Column names that help to find the header and the sheet.
         text: Columns of a file that stay as typed, even if they look like numbers. True means all.
     """
-    on_disk = isinstance(source, str | os.PathLike)
-    frame = _from_path(Path(source).expanduser(), reading, expect, text) if on_disk else _from_memory(source)
-    if frame.empty:
-        raise UsageError(f"{source if on_disk else f'The {type(source).__name__}'} has no rows of data.")
-    return frame
+    if not isinstance(source, str | os.PathLike):
+        if (frame := _from_memory(source)).empty:
+            raise UsageError(f"The {type(source).__name__} has no rows of data.")
+        yield Block(frame, 1, True)
+        return
+    groups = _gathered(_pieces(Path(source).expanduser(), reading, expect, text))
+    if not (first := next(groups, None)):
+        raise UsageError(f"{source} has no rows of data.")
+    # Codes such as 007 may look like numbers in one piece and not in another.
+    pieces = first[0]
+    mixed = {name for name in pieces[0] if len({is_text(piece[name]) for piece in pieces if name in piece}) > 1}
+    if text is not True and mixed - set(text):
+        yield from read_blocks(source, reading, expect=expect, text=[*text, *mixed])
+        return
+    yield Block(joined(pieces), min(first[1], 1), first[1] == inf)
+    del first, pieces
+    yield from (Block(joined(pieces), min(done, 1)) for pieces, done in groups)
+
+
+def read_table(source: Any, reading: Reading = AUTOMATIC, **options: Any) -> pd.DataFrame:
+    """All of `read_blocks` in one frame."""
+    return joined([block.frame for block in held_whole(read_blocks(source, reading, **options))])
+
+
+def held_whole(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Refuses them as soon as it shows that they would not fit. Later lines may be longer, hence the half."""
+    rows = 0
+    for block in blocks:
+        rows += len(block.frame)
+        check_size(max(rows, int(rows / block.done / 2)), block.frame.shape[1])
+        yield block
+
+
+def _gathered(pieces: Pieces) -> Iterator[tuple[list[pd.DataFrame], float]]:
+    """The pieces of each block, with an infinite share for the last. Only a whole table makes a very short block."""
+    full: list[pd.DataFrame] = []
+    following: list[pd.DataFrame] = []
+    reached = 0.0
+    for frame, done in (piece for piece in pieces if not piece[0].empty):
+        if 2 * sum(map(len, full)) < block_rows(frame.shape[1]):
+            full, reached = [*full, frame], done
+            continue
+        following.append(frame)
+        if 2 * sum(map(len, following)) >= FEWEST_BLOCK_ROWS:
+            yield full, reached
+            full, following, reached = following, [], done
+    if full:
+        yield full + following, inf
 
 
 def _from_memory(source: Any) -> pd.DataFrame:
@@ -73,7 +126,7 @@ def files_of(path: Path) -> list[Path]:
     return sorted((file for file in matched if file.is_file() and file.name[0] != "_"), key=_natural_order)
 
 
-def _from_path(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
+def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
     if (files := files_of(path)) == [path]:
         return read_file(path, reading, expect, text)
     if not (files := [file for file in files if file.stat().st_size]):
@@ -85,36 +138,26 @@ def _from_path(path: Path, reading: Reading, expect: Sequence[str], text: Text) 
             f"{path} holds both training and held-out files: {listed(file.name for file in files)}. "
             "Name them apart, with --data.path and --data.val_path or --data.test_path."
         )
-    return _joined(files, reading, expect, text)
+    return _parts(files, reading, expect, text)
 
 
-def _joined(files: list[Path], reading: Reading, expect: Sequence[str], text: Text) -> pd.DataFrame:
+def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
     """The parts' rows, one part after the other. A folder named `year=2024` adds that column."""
-    parts: dict[Path, pd.DataFrame] = {}
-    for file in files:
-        part = read_file(file, reading, expect, text)
-        for name, value in re.findall(r"([^/=]+)=([^/]*)/", file.as_posix()):
-            if unquote(name) not in part:
-                part[unquote(name)] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        if len(part):
-            parts[file] = part
-            check_size(sum(map(len, parts.values())), part.shape[1])
-    if not parts:
-        return pd.DataFrame()
-    (first, names), *others = ((file, set(part)) for file, part in parts.items())
-    for file, own in others:
-        if own != names:
-            raise UsageError(
-                f"{first} and {file} are no parts of one table: only one has {listed(map(repr, sorted(own ^ names)))}. "
-                "Name one file, or a pattern such as 'part-*.csv'."
-            )
-    # Codes such as 007 may look like numbers in one part and not in another.
-    mixed = [name for name in names if len({is_text(part[name]) for part in parts.values()}) > 1]
-    if text is not True and set(mixed) - set(text):
-        return _joined(files, reading, expect, [*text, *mixed])
-    frame = by_position(pd.concat(parts.values(), ignore_index=True))
-    frame.attrs = parts[first].attrs
-    return frame
+    sizes, rows = np.array([file.stat().st_size for file in files]), 0
+    first: tuple[Path, pd.Index] | None = None
+    for file, before, size in zip(files, (sizes.cumsum() - sizes) / sizes.sum(), sizes / sizes.sum(), strict=True):
+        for part, done in (piece for piece in read_file(file, reading, expect, text) if len(piece[0])):
+            for name, value in re.findall(r"([^/=]+)=([^/]*)/", file.as_posix()):
+                if unquote(name) not in part:
+                    part[unquote(name)] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            first = first or (file, part.columns)
+            if odd := sorted(set(part) ^ set(first[1])):
+                raise UsageError(
+                    f"{first[0]} and {file} are no parts of one table: only one has {listed(map(repr, odd))}. "
+                    "Name one file, or a pattern such as 'part-*.csv'."
+                )
+            yield by_position(part[first[1]], rows), before + size * done
+            rows += len(part)
 
 
 def _visible(folder: Path) -> Iterator[Path]:

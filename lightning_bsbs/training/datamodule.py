@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from lightning_bsbs.data.prepared import Prepared, prepare
 from lightning_bsbs.data.schema import ENCODERS, Schema
 from lightning_bsbs.data.sources import read_all, sources_of, to_predict
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.needs import Needs
+from lightning_bsbs.inputs.needs import ALL_ROWS, Appetite, Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Arrays, Samples
@@ -76,8 +76,8 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     # The steps before training. A module may take them itself, for its own needs; else they are taken when needed.
 
-    def has_pictures(self, encoders: tuple[str, ...] = ()) -> bool:
-        samples, _ = self._samples()
+    def has_pictures(self, encoders: tuple[str, ...], appetite: Appetite) -> bool:
+        samples, _ = self._samples(appetite)
         return ENCODERS[samples.kind].are_pictures(samples, self, Needs(encoders=encoders))
 
     def prepare(
@@ -87,6 +87,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         earlier: Schema | None = None,
         encoders: tuple[str, ...] = (),
         effort: str = "normal",
+        appetite: Appetite = ALL_ROWS,
     ) -> Prepared:
         """Split and encode."""
         if earlier and self.seed is None:
@@ -95,8 +96,10 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
             self._seed = processes.agreed_seed()
         if network is None and self.trainer and not is_overridden("validation_step", self.trainer.lightning_module):
             folds = 0
-        needs = Needs(network, encoders, effort, self.say)
-        self._prepared = prepare(*self._samples(), self, self._seed, needs, folds, earlier)
+        if earlier:  # a run goes on with the rows that it began with
+            appetite = replace(appetite, all_for=None) if earlier.rows else Appetite("A run that began on all rows")
+        needs = Needs(network, encoders, effort, self.say, appetite.rests)
+        self._prepared = prepare(*self._samples(appetite), self, self._seed, needs, folds, earlier)
         self._read = self._drawn = None
         self.say(*(note for note in self._prepared.notes if note not in self._said))
         self._said |= set(self._prepared.notes)
@@ -162,7 +165,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
     def predict_dataloader(self) -> Loader:
         part = (self._scored or self.prepared.schema).read(to_predict(self), self, labelled=False)
         self.say(*part.notes)
-        return self._loader(part)
+        return self._loader(replace(part, notes=()))
 
     def state_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, "schema": self._prepared.schema.state_dict()} if self._prepared else {}
@@ -195,9 +198,9 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if self.verbose and (self.trainer is None or self.trainer.is_global_zero):
             say(*lines)
 
-    def _samples(self) -> tuple[Samples, dict[str, Any]]:
+    def _samples(self, appetite: Appetite) -> tuple[Samples, dict[str, Any]]:
         if self._read is None:
-            self._read = read_all(self)
+            self._read = read_all(self, appetite.all_for)
         return self._read
 
     def _loader(self, part: Part) -> Loader:

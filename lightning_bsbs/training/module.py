@@ -18,7 +18,7 @@ from lightning_bsbs import specs
 from lightning_bsbs.data.prepared import Prepared
 from lightning_bsbs.ensembles import Boosting, Ensemble
 from lightning_bsbs.errors import NoEffect, UsageError, require
-from lightning_bsbs.inputs.needs import Needs
+from lightning_bsbs.inputs.needs import Appetite, Needs
 from lightning_bsbs.losses import Context, Criterion, Loss
 from lightning_bsbs.model.checkpoint import STATE, migrate, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, cost_matrix
@@ -289,11 +289,13 @@ class ImbalancedClassifier(Scorer):
 
     def _assemble(self, data: ImbalancedDataModule, earlier: Predictor | None) -> None:
         """Choose the network, prepare the data for it, settle the recipe, and build; or go on from an `earlier` one."""
-        network = earlier.network if earlier else self._chosen_network(data)
+        appetite = self._appetite(data)
+        network = earlier.network if earlier else self._chosen_network(data, appetite)
         members = earlier.members if earlier else self.members
         known = earlier or self._resumed
         schema = known.schema if known and (earlier or type(known.network) is type(network)) else None
-        prepared = data.prepare(network, folds_for(network, members), schema, self.encoders, self.effort)
+        appetite = replace(appetite, rests=appetite.rests and isinstance(network, TableNet))
+        prepared = data.prepare(network, folds_for(network, members), schema, self.encoders, self.effort, appetite)
         verdict, task, selection = self._verdict_for(prepared), prepared.task(), selection_of(self)
         network = network if earlier else network.settled(task)
         remedied = bool(self.loss or self.ensemble or data.resampler or data.weight)
@@ -315,11 +317,18 @@ class ImbalancedClassifier(Scorer):
         self._adopt(predictor, copies)
         self._fresh = earlier is None
 
-    def _chosen_network(self, data: ImbalancedDataModule) -> Network:
+    def _appetite(self, data: ImbalancedDataModule) -> Appetite:
+        """A sample with weights serves any loss or rule. Only a run with no remedy named lets easy rows rest."""
+        if data.resampler is not None or self.ensemble:
+            return Appetite("An ensemble" if self.ensemble else "A resampler")
+        named = (selection := selection_of(self)) and selection.named
+        return Appetite(None, rests=not (named or self.loss) and self.untuned.calibrate)
+
+    def _chosen_network(self, data: ImbalancedDataModule, appetite: Appetite) -> Network:
         network = self.network
         if network is None:
             resumed = self._resumed
-            pictures = isinstance(resumed.network, SmallCNN) if resumed else data.has_pictures(self.encoders)
+            pictures = isinstance(resumed.network, SmallCNN) if resumed else data.has_pictures(self.encoders, appetite)
             network = SmallCNN() if pictures else TableNet()
         if self.effort == "normal":
             return network

@@ -156,7 +156,7 @@ def test_blank_and_repeated_names_are_those_of_pandas(save):
         ("PK\3\4 and no more", "t.xlsx", "cut off"),
         (gzip.compress(PLAIN.encode())[:-20], "t.csv.gz", "cut off"),
         ("{}", "t.json", "Only a CSV"),
-        ("a," * 30_000 + "a\n", "t.csv", "limits"),
+        ("a," * 30_000 + "a\n", "t.csv", "limit is"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -170,10 +170,12 @@ def test_a_missing_file_suggests_its_neighbour(save):
         read_table(save(PLAIN, "churn.csv").with_name("chrun.csv"))
 
 
-def test_too_many_rows_are_refused_from_the_size_alone(save, monkeypatch):
+def test_too_many_rows_to_hold_are_refused_from_the_first_block(save, monkeypatch):
     monkeypatch.setattr(options, "MAX_ROWS", 1000)
-    with pytest.raises(UsageError, match="limits are 1,000 rows"):
-        read_table(save("a,b\n" + "1,2\n" * 300 + "broken\n" + "1,2\n" * LONG))
+    monkeypatch.setattr(options, "BLOCK_CELLS", 1)
+    monkeypatch.setattr("lightning_bsbs.tables.delimited.CHUNK_CHARACTERS", 50_000)
+    with pytest.raises(UsageError, match="held whole, 1,000 rows"):
+        read_table(save("a,b\n" + "1,2\n" * 100_000 + "broken\n"))
 
 
 def test_a_sparse_matrix_is_refused_by_name():

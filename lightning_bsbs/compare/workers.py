@@ -1,0 +1,148 @@
+"""Where the stacks train: in processes on this machine, or on a Dask cluster. Both run `train_stacks`."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from multiprocessing import current_process
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+
+from lightning_bsbs.compare.cells import Record, Stack, train_stacks
+from lightning_bsbs.errors import UsageError, require_extra
+from lightning_bsbs.inputs.samples import Samples
+
+STACKS_ON_A_GPU, STACK_BYTES = 8, 3 * 2**30
+CONNECT_SECONDS = 15
+_TRAINING = Lock()
+"""A fit seeds its whole process, so a worker with several threads trains one stack at a time."""
+
+
+@dataclass
+class Study:
+    """What all the stacks share."""
+
+    sources: dict[str, Samples]
+    splits: list[np.ndarray | None]
+    max_epochs: int | None
+    accelerator: str
+
+    def train(self, stacks: list[Stack], worker: str) -> list[Record]:
+        """On one GPU of this machine, if it has any."""
+        gpus = 0 if self.accelerator == "cpu" else torch.cuda.device_count()
+        if self.accelerator == "cuda" and not gpus:
+            raise UsageError(f"--accelerator is cuda, but the worker {worker} has no GPU.")
+        gpu = own_gpu(worker, gpus) if gpus else None
+        return train_stacks(stacks, self.sources, self.splits[stacks[0].fold], max_epochs=self.max_epochs, gpu=gpu)
+
+
+@dataclass
+class Machine:
+    jobs: int
+
+    @classmethod
+    def fitting(cls, gpus: int, is_table: bool) -> "Machine":
+        """A table's stack leaves a GPU waiting for Python, so several share one."""
+        if not gpus:
+            return cls(joblib.cpu_count())
+        room = torch.cuda.get_device_properties(0).total_memory // STACK_BYTES
+        return cls(gpus * max(1, min(min(STACKS_ON_A_GPU, room) if is_table else 1, joblib.cpu_count() // gpus)))
+
+    def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
+        workers = joblib.Parallel(max(1, min(self.jobs, len(tasks))), return_as="generator_unordered", batch_size=1)
+        return workers(joblib.delayed(_train_here)(study, task) for task in tasks)
+
+
+@dataclass
+class Cluster:
+    address: str
+
+    def __post_init__(self) -> None:
+        require_extra("cluster", "distributed")
+
+    def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
+        """Dask gives the tasks of a worker that dies to the others."""
+        from distributed import Client, KilledWorker, as_completed
+
+        try:
+            client = Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"--cluster: no Dask scheduler answers at {self.address} ({error}).") from None
+        with client:
+            if not client.nthreads():
+                print("The cluster has no workers yet. Waiting for one.", flush=True)
+                client.wait_for_workers(1)
+            # The result of a task is made again if it is lost, which scattered data is not.
+            with warnings.catch_warnings(action="ignore"):  # of the graph's size
+                parcel = client.submit(Parcel.received, Parcel.of(study), pure=False)
+            futures = [
+                client.submit(_train_there, parcel, task, pure=False, priority=-number)
+                for number, task in enumerate(tasks)
+            ]
+            for future in as_completed(futures, loop=client.loop):
+                try:
+                    yield future.result()
+                except (KilledWorker, CancelledError, ImportError) as error:
+                    raise UsageError(
+                        f"The cluster could not finish a stack: {error} Its workers need lightning-bsbs, and memory "
+                        "for all of the data. The same command goes on from here."
+                    ) from None
+
+
+@dataclass
+class Parcel:
+    """A study on its way to workers that share no disk with us, so with the content of its images."""
+
+    study: Study
+    images: dict[str, bytes]
+    release: str
+    folder: Any = field(default=None, init=False)
+
+    @classmethod
+    def of(cls, study: Study) -> "Parcel":
+        files = {file for samples in study.sources.values() if samples.kind == "images" for file in samples.inputs}
+        return cls(study, {file: Path(file).read_bytes() for file in sorted(files)}, version("lightning-bsbs"))
+
+    def received(self) -> "Parcel":
+        return self
+
+    def opened(self) -> Study:
+        """With its images in a folder of this worker's, which goes when the parcel does."""
+        if self.release != (own := version("lightning-bsbs")):
+            raise UsageError(f"A worker has lightning-bsbs {own}, but this is {self.release}. Install the same on all.")
+        fresh, self.folder = self.folder is None, self.folder or tempfile.TemporaryDirectory()
+        paths = {file: Path(self.folder.name, f"{at}{Path(file).suffix}") for at, file in enumerate(self.images)}
+        for file, content in self.images.items() if fresh else ():
+            paths[file].write_bytes(content)
+        sources = {
+            name: replace(own, inputs=np.array([str(paths[file]) for file in own.inputs], object))
+            for name, own in self.study.sources.items()
+            if own.kind == "images"
+        }
+        return replace(self.study, sources=self.study.sources | sources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self.study, self.images, self.release)
+
+
+def own_gpu(worker: str, gpus: int) -> int:
+    """joblib and Dask number their workers in their names."""
+    return int("0" + "".join(filter(str.isdigit, worker))) % gpus
+
+
+def _train_here(study: Study, stacks: list[Stack]) -> list[Record]:
+    return study.train(stacks, current_process().name)
+
+
+def _train_there(parcel: Parcel, stacks: list[Stack]) -> list[Record]:
+    from distributed import get_worker
+
+    with _TRAINING:
+        return parcel.opened().train(stacks, str(get_worker().name))

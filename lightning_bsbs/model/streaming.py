@@ -1,0 +1,43 @@
+"""Predictions for a source of any length, a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_bsbs.data.parts import Part
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.model.decision import highest
+from lightning_bsbs.model.metrics import Outcome, log_odds
+from lightning_bsbs.model.predictor import Predictor
+
+Judged = Iterator[tuple[Part, Outcome]]
+
+
+def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
+    """Each block with its outcome. An aim that ranks the whole source reads a long one twice."""
+    aim, odds = predictor.verdict.aim, []
+    if aim.name != "top":
+        yield from _once(predictor, source, options, "Predicting")
+        return
+    for block in _once(predictor, source, options, "Ranking"):
+        odds.append(log_odds(block[1].log_probs, block[1].positive))
+    if len(odds) == 1:
+        yield block
+        return
+    ranked, odds = np.concatenate(odds), []
+    level = aim.level or 0
+    alerts = torch.from_numpy(highest(ranked, int(level if aim.counts_rows else level * len(ranked) + 0.5)))
+    for part, outcome in _once(predictor, source, options, "Predicting"):
+        own, alerts = alerts[: len(part.y)], alerts[len(part.y) :]
+        chosen = aim.choose(torch.tensor(outcome.log_probs), predictor.verdict.rule, outcome.positive, None, own)
+        yield part, replace(outcome, predictions=chosen.numpy())
+
+
+def _once(predictor: Predictor, source: Any, options: DataOptions, label: str) -> Judged:
+    for part in predictor.known_schema.parts(source, options, labelled=False, label=label):
+        if part.rows.slow and torch.cuda.is_available():  # a table is done before a GPU has started
+            predictor.net.cuda()
+        yield part, predictor.assess(part, options.num_workers or 0)
