@@ -1,18 +1,24 @@
 """Runs each page's `bash` and `python` examples in order. `sh` blocks install, download or take long."""
 
+import json
 import re
 import shlex
+import shutil
+import time
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from lightning_bsbs import predict
 from tests.encoders import messages
 from tests.inputs.test_images import draw
-from tests.kit import ROOT, bsbs, table
+from tests.kit import ROOT, bsbs, free_port, start, table
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+OWN_TESTS = ("example.md", "deploy.md")
 
 
 def blocks(page):
@@ -34,8 +40,7 @@ def make_files():
     scans.to_csv("scans.csv", index=False)
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page)])
-def test_the_examples_run(name):
+def run_examples(name):
     make_files()
     names = {}
     for language, text in blocks(PAGES[name]):
@@ -48,6 +53,45 @@ def test_the_examples_run(name):
                 program, *args = shlex.split(line, comments=True)
                 short = ["--trainer.max_epochs", "2"] if args[0] == "fit" and "max_epochs" not in line else []
                 assert program == "bsbs" and bsbs(*args, *short) == 0, line
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page) and name not in OWN_TESTS])
+def test_the_examples_run(name):
+    run_examples(name)
+
+
+def test_the_worked_example_runs_on_its_real_file(real_data, capsys):
+    shutil.copy(real_data / "tables/telco_churn.csv", ".")
+    run_examples("example.md")
+    served = float(capsys.readouterr().out.split()[-1])
+    assert served == pytest.approx(pd.read_csv("calls.csv").p_Yes[0], abs=1e-3)
+
+
+def test_the_service_answers_as_predict_does_without_torch():
+    run_examples("deploy.md")
+    page = PAGES["deploy.md"].read_text()
+    script, request = re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], re.search("-d '(.*)'", page)[1]
+    without = "import sys; sys.modules.update(dict.fromkeys(['torch', 'pandas', 'onnx', 'lightning_bsbs']))\n"
+    service = start("-c", without + script, port := free_port())
+
+    def post(body):
+        (connection := HTTPConnection("127.0.0.1", port, timeout=30)).request("POST", "/", body)
+        return (response := connection.getresponse()).status, json.load(response)
+
+    try:
+        while service.poll() is None:
+            try:
+                status, [answer] = post(request)
+                break
+            except ConnectionRefusedError:
+                time.sleep(0.1)
+        assert post('[{"a": 1}]')[0] == post(request.replace("0.3", '"many"'))[0] == 400
+    finally:
+        service.kill()
+        service.communicate()
+    row = json.loads(request)[0] | {"joined": "2024-01-01"}
+    ours = predict("lightning_logs/version_0/checkpoints/best.ckpt", row)
+    assert status == 200 and answer["Yes"] == pytest.approx(ours.p_Yes[0], abs=1e-5)
 
 
 @pytest.mark.parametrize("name", PAGES)

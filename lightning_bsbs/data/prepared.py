@@ -10,15 +10,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_bsbs import tables
 from lightning_bsbs.data import splits
+from lightning_bsbs.data.held_out import held_out
+from lightning_bsbs.data.notes import EVENED, class_notes, saving_notes
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.resting import Pilot
 from lightning_bsbs.data.schema import ENCODERS, Schema, in_use, part_of
 from lightning_bsbs.data.sources import mark_copies, read_labels
-from lightning_bsbs.data.truth import Truth, class_mix, evened_out, rarest
 from lightning_bsbs.data.usual import usual_rows
-from lightning_bsbs.errors import NoEffect, UsageError, listed, require
+from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.inputs.images import ImageRows
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
@@ -153,15 +153,15 @@ def prepare(
     rests = needs.rests and not encoder.blocks and (folds > 0 or "val" in sources)
     pilot = once(lambda: Pilot.fit(whole.only(trains), seed)) if rests else None
     schema, whole = _of_some_rows(schema, whole, pilot)
-    schema, val, test = _held_out(schema, whole, real, sources, options, earlier, pilot)
+    schema, val, test = held_out(schema, whole, real, sources, options, earlier, pilot)
 
     notes = [
         *columns,
-        *_class_notes(schema.labels, y, counts, copies, trains, val),
-        *_saving_notes(schema, whole),
+        *class_notes(schema.labels, y, counts, copies, trains, val),
+        *saving_notes(schema, whole),
         *(note for part in (whole, val, test) if part for note in part.notes),
         *split_notes,
-        *([_EVENED] if schema.weighted and options.mix is None else []),
+        *([EVENED] if schema.weighted and options.mix is None else []),
     ]
     return Prepared(schema, whole.only(splits.trained_on(schema.split)), val, test, notes, rests and schema.rows > 0)
 
@@ -187,16 +187,6 @@ def _of_some_rows(schema: Schema, whole: Part, pilot: Pilot | None) -> tuple[Sch
     return replace(schema, rows=rows, places=whole.samples.places, stands_for=whole.samples.stands_for), whole
 
 
-def _saving_notes(schema: Schema, whole: Part) -> list[str]:
-    if not schema.rows:
-        return []
-    thinned = np.unique(whole.y[(schema.stands_for != 1) & (whole.y >= 0)])
-    return [
-        f"Of {schema.rows:,} rows, {schema.rows - len(whole.y):,} rest. The rows of "
-        f"{listed(schema.labels.names[label] for label in thinned)} that train and validate stand for those too."
-    ]
-
-
 def _settings(samples: Samples, sources: dict[str, Any], options: DataOptions, seed: int) -> str:
     columns = [None if own is None else zlib.crc32(own.tobytes()) for own in (samples.groups, samples.times)]
     named = options.val_size, options.test_size, options.gap, options.drop, options.categorical, options.text
@@ -211,105 +201,3 @@ def _still_valid(split: np.ndarray, whole: Part, used: np.ndarray) -> np.ndarray
     if straddled or copied.any():
         raise UsageError("That run has copies or groups on both sides of its split, so its scores are wrong. Fit anew.")
     return split
-
-
-def _held_out(
-    schema: Schema,
-    whole: Part,
-    real: Truth,
-    sources: dict[str, Any],
-    options: DataOptions,
-    earlier: Schema | None,
-    pilot: Pilot | None,
-) -> tuple[Schema, Part | None, Part | None]:
-    """The validation and test rows at the real class mix, and the schema that knows of them."""
-
-    def part(name: str, layout: np.ndarray) -> Part | None:
-        found = schema.read(sources[name], options) if name in sources else whole.only(layout, notes=())
-        return None if not found.layout.size else schema.unseen(found) if name in sources else found
-
-    val = part("val", splits.layout_of(schema.split))
-    require(val is not None or "val" not in sources, "The number of validation rows with a label", 0, "above 0")
-    schema = _at_real_mix(schema, real, val if "val" in sources else None, options, earlier)
-    if val:
-        val = replace(val, tunes=True, mix=schema.mix if schema.weighted else None)
-        _check_validation(val, schema, earlier, chosen="val" in sources or whole.samples.times is not None)
-        val_marks = schema.encoder.marks(val.rows) if "val" in sources else schema.val_marks
-        schema = replace(schema, tuned_on=val.fingerprint(), val_marks=val_marks)
-        val = pilot.thinned(val, schema.seed) if pilot and "val" in sources else val
-    test = part("test", np.flatnonzero(schema.split == splits.TEST))
-    return schema, val, test and replace(test, mix=None if options.mix is None else schema.mix)
-
-
-_EVENED = (
-    "The validation rows are far more even in their classes than the training rows, so they are weighted to the "
-    "training rows' class mix. If another one is the real one, name it with --mix."
-)
-
-
-def _at_real_mix(schema: Schema, real: Truth, val: Part | None, options: DataOptions, earlier: Schema | None) -> Schema:
-    """With the class mix in use, and the class that is rarest in it. `val` has the user's own validation rows."""
-    labels, mix, held = schema.labels, schema.mix, replace(val, mix=None).truth() if val else None
-    evened = held is not None and len(mix) > 1 and evened_out(held, real, len(mix))
-    if earlier:
-        require(labels.names == earlier.labels.names, "The classes", labels.names, f"{earlier.labels.names}, as before")
-    if options.positive is None and labels.names:
-        shares = class_mix(options.mix, mix, labels) if isinstance(options.mix, dict) else mix
-        shares = shares if held is None or evened else shares + held.mix(len(mix))
-        positive = rarest(np.where(real.mix(len(mix)) > 0, shares, np.inf))
-        labels = earlier.labels if earlier else replace(labels, positive=positive)
-    mix = mix if options.mix is None else class_mix(options.mix, mix, labels)
-    return replace(schema, labels=labels, mix=mix, weighted=evened or options.mix is not None)
-
-
-def _check_validation(val: Part, schema: Schema, earlier: Schema | None, chosen: bool) -> None:
-    if val.seen:
-        raise UsageError(
-            "The validation rows are training rows, or of their groups, so they cannot calibrate the model. Name other "
-            "rows with --data.val_path, or leave it out."
-        )
-    if earlier and not schema.matches(earlier):
-        unseen = earlier.unseen(val)
-        if unseen.seen or unseen.order.size < val.order.size or schema.fingerprint == earlier.fingerprint:
-            raise UsageError(
-                "The model was trained on rows that would now validate it: this is other data, or another split of it. "
-                f"Give the same data and options with seed={earlier.seed}, or validation rows of their own."
-            )
-    if chosen and schema.labels.names and len(held := np.unique(val.truth().y)) < 2:
-        raise UsageError(
-            f"The validation rows are all of the class {schema.labels.names[held[0]]!r}, so nothing can be calibrated "
-            "or tuned on them. Hold out more with --data.val_size, or name other rows with --data.val_path."
-        )
-
-
-def _class_notes(
-    labels: tables.Labels,
-    y: np.ndarray,
-    stands_for: np.ndarray | None,
-    copies: np.ndarray,
-    trains: np.ndarray,
-    val: Part | None,
-) -> list[str]:
-    names = labels.names
-    if not names:
-        return []
-
-    sizes = np.ones(len(y)) if stands_for is None else stands_for
-
-    def counted(rows: np.ndarray) -> str:
-        counts = zip(names, np.bincount(y[rows], sizes[rows], len(names)), strict=True)
-        return listed((f"{name} ({count:,.0f})" for name, count in counts if count), 30)
-
-    notes = [f"{len(names)} classes: {counted(y >= 0)}. The class of interest is {names[labels.positive]}."]
-    if copies.any():
-        notes.append(f"{sizes[copies].sum():,.0f} rows are copies of other rows, and count once: {counted(copies)}.")
-    if val is None:
-        return notes
-    trained, held = np.unique(y[trains]), np.unique(val.truth().y)
-    if len(trained) < 2:
-        raise UsageError("The training rows hold only one class after the split. Change the split, or add data.")
-    for label in np.setdiff1d(trained, held):
-        notes.append(f"Class {names[label]!r} has no validation rows: it is trained on, but not scored or tuned for.")
-    for label in np.setdiff1d(held, trained):
-        notes.append(f"Class {names[label]!r} occurs only in validation: it cannot be learnt, and counts as missed.")
-    return notes

@@ -73,7 +73,15 @@ class Quantities(Port):
         for feature in self.features:
             median, mean, deviation = feature.scales[0]
             values = rng.normal(mean, deviation, rows).clip(*feature.usual or (None, None))
-            choices: list[Any] = [values, values, values.round(), values.round(), median, np.nan, mean + 100 * deviation]
+            choices: list[Any] = [
+                values,
+                values,
+                values.round(),
+                values.round(),
+                median,
+                np.nan,
+                mean + 100 * deviation,
+            ]
             choices += [rng.choice(feature.codes, rows)] if isinstance(feature, Number) and feature.codes else []
             values = np.choose(rng.integers(len(choices), size=rows), choices)
             values = values.clip(-1e5, 1e5) * DAY if self._kind is Date else values

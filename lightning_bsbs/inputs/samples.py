@@ -117,7 +117,8 @@ def is_table(source: Any) -> bool:
 
 def read(*args: Any, **options: Any) -> Samples:
     """All that `blocks_of` gives."""
-    return Samples.joined(list(blocks_of(*args, **options | {"whole": True})))
+    options["whole"] = True
+    return Samples.joined(list(blocks_of(*args, **options)))
 
 
 def blocks_of(
