@@ -66,7 +66,7 @@ class Pilot:
 def _kept(other: np.ndarray) -> int:
     """How many of the common rows to keep, given which rows are `other`. 0 where that would not halve their number."""
     rare, common = int(other.sum()), int((~other).sum())
-    kept = int(np.clip(TO_A_RARE_ROW * rare, FEWEST_KEPT, max(USUALLY_KEPT, rare)))
+    kept = int(np.clip(TO_A_RARE_ROW * rare, FEWEST_KEPT, max(USUALLY_KEPT, 3 * rare)))
     return kept if rare and common >= max(FROM_ROWS, 2 * kept) else 0
 
 

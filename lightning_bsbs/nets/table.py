@@ -27,6 +27,8 @@ MANY_ROWS = 300_000
 MANY_LOGITS = 10_000_000
 """And above this many rows times classes, since validation holds every member's logits."""
 EMBEDDING_WIDTH = 8
+RARE_ROWS_TO_A_LEVEL = 50
+"""With fewer, the embedding of a long table's column learns its rare rows by heart before the rest is learnt."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
 
@@ -43,6 +45,7 @@ class TableNet(Network):
         dropout: After each hidden layer.
         crosses: How many columns, pairs and triples get the class counts of their values as features.
         screening: Whether columns that show no link to the class are turned down.
+        embedded: A column of more categories than this gets no embedding, only class counts.
     """
 
     effort: Effort = "normal"
@@ -52,6 +55,7 @@ class TableNet(Network):
     dropout: float | None = None
     crosses: int | None = None
     screening: bool | None = None
+    embedded: int | None = None
 
     reads_codes = repeats_rows = True
     folds = FOLDS
@@ -76,6 +80,9 @@ class TableNet(Network):
             "crosses": min(_affordable_crosses(task), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
         }
+        if task.rests and chosen["crosses"] and self.crosses is None:
+            chosen["embedded"] = max(ONE_HOT_LEVELS, rare // RARE_ROWS_TO_A_LEVEL)
+            chosen["crosses"] += sum(count > chosen["embedded"] for count in _levels(task))
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
         chosen["spikes"] = min(chosen["spikes"], len(find_spikes(task.x.flatten(1).float(), _levels(task))))
         return replace(self, **chosen)
@@ -92,7 +99,7 @@ class TableNet(Network):
         epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
         affordable = work * WORK * max(1, rows / 100_000) / epoch
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
-        if rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
+        if task.rests or rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
             most = max(1, most // 4)
         batch_size, every = min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))), 1
         if task.blocks:  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
@@ -120,12 +127,12 @@ class TableNet(Network):
         return self.members(task, [torch.initial_seed()])
 
     def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
-        assert self.hidden and self.bins is not None and self.spikes is not None and self.dropout is not None
+        assert self.bins is not None and self.spikes is not None
         whole, task = task, task.without_blocks()
         levels = _levels(task)
         features = TableFeatures(levels, self.bins, self.spikes)
         tallies = Tallies(len(levels), self.crosses, task.classes) if self.crosses else None
-        net = TableMembers(features, tallies, whole, seeds, self.hidden, self.dropout, self.screening)
+        net = TableMembers(features, tallies, whole, seeds, self)
         if net.probes and whole.x is not None:
             net.probes.fit(whole.x[:, : net.probes.width].float())
         if task.x is not None and task.counts is not None:
@@ -166,24 +173,19 @@ class TableMembers(nn.Module):
     wide: Tensor
 
     def __init__(
-        self,
-        features: TableFeatures,
-        tallies: Tallies | None,
-        task: Task,
-        seeds: Sequence[int],
-        hidden: Sequence[int],
-        dropout: float,
-        screening: bool | None,
+        self, features: TableFeatures, tallies: Tallies | None, task: Task, seeds: Sequence[int], settings: TableNet
     ) -> None:
         super().__init__()
+        assert settings.hidden and settings.dropout is not None
+        hidden, embedded = settings.hidden, math.inf if settings.embedded is None else settings.embedded
         levels, classes = _levels(task.without_blocks()), task.classes
         generators, members = [torch.Generator().manual_seed(seed) for seed in seeds], len(seeds)
 
         def normal(*shape: int) -> Tensor:
             return torch.stack([torch.randn(shape, generator=generator) for generator in generators])
 
-        self.features, self.tallies, self.dropout = features, tallies, dropout
-        wide = [column for column, count in enumerate(levels) if count > ONE_HOT_LEVELS]
+        self.features, self.tallies, self.dropout = features, tallies, settings.dropout
+        wide = [column for column, count in enumerate(levels) if ONE_HOT_LEVELS < count <= embedded]
         self.register_buffer("wide", torch.tensor(wide, dtype=torch.long))
         # Zeros, so that a category that a member never trains on says nothing.
         self.embeddings = nn.ParameterList(torch.zeros(members, EMBEDDING_WIDTH, levels[column]) for column in wide)
@@ -192,7 +194,7 @@ class TableMembers(nn.Module):
         # A cubed scale lets a few features take over, as a tree's splits do; a plain one keeps many weak ones.
         sparse = torch.tensor([seed // FOLDS % 2 == 0 for seed in seeds])
         self.register_buffer("power", torch.where(sparse, 3.0, 1.0).view(-1, 1, 1))
-        self.register_buffer("relevance", torch.ones(members, 1, inputs) if screening else None)
+        self.register_buffer("relevance", torch.ones(members, 1, inputs) if settings.screening else None)
         self.register_buffer("number", torch.arange(members), persistent=False)
         self.weights = nn.ParameterList(normal(after, before) for before, after in pairwise([inputs, *hidden]))
         self.biases = nn.ParameterList(0.3 * normal(width, 1) for width in hidden)
@@ -240,12 +242,12 @@ class TableMembers(nn.Module):
         gain = gain if self.relevance is None else gain * self.relevance
         # Scaling the weights, not the features, spares a gradient for every feature of every row.
         weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(max(1, x.shape[1]))))
-        h = self.biases[0]
-        if shared or self.training:  # ONNX takes no empty matrix, but DDP wants every parameter used
-            h = self._shared(x, repeats, weight[..., :shared] if shared < weight.shape[2] else weight)
-        private = self._embedded(x, repeats)
+        h, private = self.biases[0], self._embedded(x, repeats)
         if self.tallies and self.tallies.has_counts:
             private.append(self.tallies(x.unflatten(0, (members // repeats, -1)), self.number))
+        # ONNX takes no empty matrix. But DDP wants every parameter used, and idle columns must still give each row.
+        if shared or self.training or (x.shape[1] and not private):
+            h = self._shared(x, repeats, weight[..., :shared] if shared < weight.shape[2] else weight)
         if not private:
             return h
         features = torch.cat(private, 1)

@@ -104,15 +104,18 @@ class Tallies(nn.Module):
         return len(self.hashes) > 1
 
     def forward(self, x: Tensor, members: Tensor) -> Tensor:
-        """`[members, width, rows]` for `x` of `[sets, rows, columns]`, whose sets the members take in turn."""
+        """`[members, width, rows]` for `x` of `[sets, rows, columns]`, whose sets the members take in turn.
+
+        Slots that no fold uses are left off the end.
+        """
         # Members with the same fold and the same set of rows have the same features.
         different = min(len(members), math.lcm(len(x), len(self.views)))
-        x, folds = x.repeat(different // len(x), 1, 1), members[:different] % len(self.views)
+        folds = members[:different] % len(self.views)
         if self.training:
-            features = self.rows(self._fingerprint(x), folds)
+            features = self.rows(self._fingerprint(x).repeat(different // len(x), 1), folds)
         else:
             features = _rows(self.features, *self._find(self._hash(x, folds))).flatten(2)
-        features = features.to(x.dtype).sub_(self.mean[folds])
+        features = features.to(x.dtype).sub_(self.mean[folds, :, : features.shape[2]])
         return (features if different == len(members) else features.repeat(len(members) // different, 1, 1)).mT
 
     def fit(self, examples: Examples, levels: Sequence[int]) -> None:
@@ -143,8 +146,8 @@ class Tallies(nn.Module):
         """Count the classes anew, for the crosses that were chosen."""
         if not self.gain.any():
             return
-        real, parts = len(examples.y), self._parts(examples)
-        held_out = torch.zeros(len(self.views), real, self.crosses, tally_width(self.classes), dtype=torch.half)
+        real, parts, self.used = len(examples.y), self._parts(examples), self._slots_in_use()
+        held_out = torch.zeros(len(self.views), real, self.used, tally_width(self.classes), dtype=torch.half)
         hashes, features = [np.zeros(1, np.int32)], [np.zeros((1, tally_width(self.classes)))]
         for fold, rows in enumerate(examples.folds):
             weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
@@ -165,7 +168,8 @@ class Tallies(nn.Module):
                 held_out[fold, :, slot] = torch.from_numpy(gain * _describe(others, prior)).half()[cells.of_rows]
         held_out = held_out.flatten(2)
         means = [held_out[fold, rows].float().mean(0, keepdim=True) for fold, rows in enumerate(examples.folds)]
-        self.mean, self.rows.features = torch.stack(means).to(self.mean), held_out.to(self.mean.device)
+        self.mean = nn.functional.pad(torch.stack(means), (0, self.width - held_out.shape[2])).to(self.mean)
+        self.rows.features = held_out.to(self.mean.device)
         self.hashes, order = torch.from_numpy(np.concatenate(hashes)).to(self.hashes).sort(stable=True)
         self.features = torch.from_numpy(np.concatenate(features)).to(self.features)[order]
         self.index_hashes()
@@ -175,10 +179,13 @@ class Tallies(nn.Module):
 
     def index_hashes(self, *_: Any) -> None:
         """Make `starts` anew, with a few hashes to a bucket."""
-        self.bits = max(2, len(self.hashes).bit_length() - 2)
+        self.bits, self.used = max(2, len(self.hashes).bit_length() - 2), self._slots_in_use()
         sizes = torch.bincount(self._bucket(self.hashes), minlength=2**self.bits)
         self.register_buffer("starts", (sizes.cumsum(0) - sizes).int(), persistent=False)
         self.halvings = int(sizes.max()).bit_length()
+
+    def _slots_in_use(self) -> int:
+        return max(self.gain.any(0).nonzero()[:, 0].tolist(), default=0) + 1
 
     def _bucket(self, hashes: Tensor) -> Tensor:
         return hashes // 2 ** (32 - self.bits) + 2 ** (self.bits - 1)
@@ -201,9 +208,10 @@ class Tallies(nn.Module):
         return torch.cat([exact, (x[..., None] > self.quartiles).sum(-1)], -1)
 
     def _hash(self, x: Tensor, folds: Tensor) -> Tensor:
-        """`[folds, rows, crosses]` for `x` of `[folds, rows, columns]`."""
-        views, mixers = self.views[folds].flatten(1)[:, None], self.mixers[folds, None]
-        values = self._view(x).gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
+        """`[folds, rows, crosses]` for `x` of `[sets, rows, columns]`, whose sets the folds take in turn."""
+        views, mixers = self.views[folds, : self.used].flatten(1)[:, None], self.mixers[folds, None, : self.used]
+        seen = self._view(x).expand(len(folds) // len(x), -1, -1, -1).flatten(0, 1)
+        values = seen.gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
         # Term by term, since onnxruntime's sum along an axis does not wrap around.
         return (sum((values * mixers[..., :ORDER]).unbind(-1), mixers[..., ORDER]) // 2**32).int()
 

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.report.summary import decimals
 
 SHOWN_COLUMNS = 5
 
@@ -20,9 +21,9 @@ def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, positive: 
     rows = (
         [
             "mean cost" if name == "cost" else name,
-            f"{model:.3f}",
-            "" if pd.isna(low) else f"{low:.3f} to {high:.3f}",
-            f"{majority:.3f}",
+            decimals(model),
+            "" if pd.isna(low) else f"{decimals(low)} to {decimals(high)}",
+            decimals(majority),
         ]
         for name, model, low, high, majority in scores.itertuples()
     )

@@ -11,6 +11,7 @@ from PIL import Image
 from lightning_bsbs.inputs.image_files import decode
 from lightning_bsbs.model.metrics import Outcome, flagged, score
 from lightning_bsbs.report.pages import as_url, page
+from lightning_bsbs.report.summary import decimals
 
 SHOWN_ROWS = 20
 
@@ -46,6 +47,7 @@ def render(
             for one in sections[::-1]
         ],
         points=points,
+        decimals=decimals,
         importance=None if importance is None else importance.head(SHOWN_ROWS),
         suspects=[row | ({"picture": _thumbnail(row["file"])} if "file" in row else {}) for row in suspects],
     )
@@ -64,8 +66,8 @@ def _verdict(section: Section, names: Sequence[Any]) -> list[str]:
     share, own = outcome.truth.mix(len(names))[outcome.positive], scores.loc["average_precision"]
     lines = [
         f"The model finds {recall:.0%} of the rows of {name}, and {precision:.0%} of those that it flags are right.",
-        f"That is on {len(outcome.y):,} {section.rows}, of which {share:.1%} are {name}.",
-        f"It flags {flagged(outcome):.1%}.",
+        f"That is on {len(outcome.y):,} {section.rows}, of which {100 * share:.3g}% are {name}.",
+        f"It flags {100 * flagged(outcome):.3g}%.",
         f"Its average precision is {own.model:.3f}, where guessing gets {own.majority:.3f}.",
     ]
     for other, theirs in section.baselines.items():

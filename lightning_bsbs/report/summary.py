@@ -23,6 +23,11 @@ def summary(outcome: Outcome, names: Sequence[Any]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=["model", "low", "high", "majority"])
 
 
+def decimals(value: float) -> str:
+    """The scores of very rare classes would all read 0.001 with three."""
+    return f"{value:.5f}" if 0 < value < 0.01 else f"{value:.3f}"
+
+
 def majority(outcome: Outcome) -> Outcome:
     """A model that knows the class shares and nothing else."""
     shares = outcome.truth.mix(outcome.log_probs.shape[1])

@@ -157,6 +157,22 @@ def test_groups_and_time_hold_among_all_rows():
     assert np.isin(tables.as_groups(frame.card)[0], schema.groups).all()
 
 
+@pytest.mark.parametrize("telling", [True, False])
+def test_a_column_of_too_many_categories_to_embed_is_still_learnt(tmp_path, telling):
+    def shops(seed):
+        rng = np.random.default_rng(seed)
+        shop = rng.integers(300, size=ROWS)
+        rare = rng.random(ROWS) < np.where(shop % 10 == 0, 0.2, 0.002)
+        frame = pd.DataFrame({"shop": shop, "till": rng.integers(300, size=ROWS)}).map("s{}".format)
+        return frame.assign(churn=rare if telling else rng.permutation(rare))
+
+    shops(0).to_parquet("shops.parquet")
+    model, new = load(fit(tmp_path, "--data.path", "shops.parquet", *FIT) / "checkpoints/best.ckpt"), shops(1)
+    assert model.network.embedded < 300
+    score = average_precision_score(new.churn, model.predict(new).p_True)
+    assert score == pytest.approx(0.185 if telling else new.churn.mean(), abs=0.03)
+
+
 def test_a_long_validation_file_is_thinned_too():
     events(8000, 1).to_parquet("val.parquet")
     truth = prepared(events(), val_path="val.parquet").val.truth()

@@ -33,7 +33,8 @@ def fitted(given, classes=2):
 
 def features(module, x, training):
     """The first fold's, `[rows, width]`, before they are centred."""
-    return module.train(training)(torch.from_numpy(x)[None], torch.arange(1))[0].T + module.mean[0]
+    found = module.train(training)(torch.from_numpy(x)[None], torch.arange(1))[0].T
+    return found + module.mean[0, :, : found.shape[1]]
 
 
 def task(given):
