@@ -23,6 +23,7 @@ from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.fit import FollowRecipe
 
 EPOCHS = 5
+MOST_WITH_IMAGES = 20_000
 FITS = {
     "CSV": {},
     "Excel": {"data": {"path": "orders.xlsx"}},
@@ -58,7 +59,7 @@ def make(rows, folder):
     frame.to_excel(folder / "orders.xlsx", index=False)
     wide = pd.DataFrame(rng.normal(size=(rows // 10, 1000)).astype(np.float32)).add_prefix("gene")
     wide.assign(returned=wide.gene0 + wide.gene1 > 1.8).to_parquet(folder / "wide.parquet")
-    for index in range(rows // 10):
+    for index in range(rows // 10 if rows <= MOST_WITH_IMAGES else 0):
         (own := folder / "photos" / ("flawed" if index % 10 == 0 else "sound")).mkdir(parents=True, exist_ok=True)
         pixels = rng.integers(0, 220 if index % 10 == 0 else 200, (6, 8, 3), np.uint8)
         Image.fromarray(pixels).resize((320, 240), Image.Resampling.BICUBIC).save(own / f"{index}.jpg")
@@ -110,7 +111,7 @@ def jobs(folder, scratch):
         partial(BSBSClassifier().fit, frame.drop(columns="returned"), frame.returned),
     )
     for name, path in (("CSV", "orders.csv"), ("images, a tenth as many", "photos")):
-        checkpoint = max((folder / "runs" / name).glob("*/*/checkpoints/best.ckpt"))
+        checkpoint = max((folder / "runs" / name).glob("*/*/checkpoints/best.ckpt"), default=None)
         args = "--ckpt_path", checkpoint, "--data.path", folder / path, "--output", Path(scratch, f"{path}.csv")
         yield f"predict: {name}", partial(command, "predict", *args), partial(predict, checkpoint, folder / path)
     grid = {"data": table, "grid": GRID, "max_epochs": EPOCHS}
@@ -128,6 +129,8 @@ if __name__ == "__main__":
             make(rows, folder)
         with tempfile.TemporaryDirectory() as scratch:
             for name, shell, call in jobs(folder, scratch):
+                if "images" in name and rows > MOST_WITH_IMAGES:
+                    continue
                 pair = cell(f"features/{rows}/{name}", lambda shell=shell, call=call: [shell(), seconds(call)])
                 found.setdefault(name, {})[f"{rows:,} rows"] = "{:.0f} / {:.1f}".format(*pair)
                 print(rows, name, found[name][f"{rows:,} rows"], file=sys.stderr, flush=True)

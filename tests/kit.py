@@ -15,8 +15,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 from torch.utils.data import BatchSampler, TensorDataset
 
-from lightning_bsbs import log_losses
+from lightning_bsbs import log_losses, tables
 from lightning_bsbs.__main__ import main
+from lightning_bsbs.inputs.samples import Samples, blocks_of
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--model.net", "MLP", "--model.lr", "0.01", "--trainer.max_epochs", "4")
@@ -38,6 +39,14 @@ def table(rows=400, seed=0, labels=("stay", "leave"), shares=(0.85, 0.15)):
     frame["plan"] = np.where(rng.random(rows) < 0.3 + 0.3 * (y > 0), "monthly", rng.choice(["yearly", "trial"], rows))
     frame.insert(0, "customer", [f"C{seed}-{row:05}" for row in range(rows)])
     return frame.assign(churn=np.array(labels)[y])
+
+
+def read_table(*args, **options):
+    return tables.joined([block.frame for block in tables.held_whole(tables.read_blocks(*args, **options))])
+
+
+def read(*args, **options):
+    return Samples.joined(list(blocks_of(*args, **options, whole=True)))
 
 
 def numbered(rows):

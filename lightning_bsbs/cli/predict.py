@@ -85,8 +85,8 @@ def write(predictor: Predictor, blocks: Judged, output: str, reasons: int) -> No
         print(note)
     print(f"Wrote {tally.rows:,} predictions to {output}")
     name, held = predictor.labels.names[outcome.positive], predictor.verdict.held
-    before = f", against {flagged(held):.1%} in validation" if held else ""
-    print(f"{tally.flagged:,} of them ({tally.flagged / tally.rows:.1%}) are {name}{before}.")
+    before = f", against {100 * flagged(held):.3g}% in validation" if held else ""
+    print(f"{tally.flagged:,} of them ({100 * tally.flagged / tally.rows:.3g}%) are {name}{before}.")
     if reasons and tally.rows > ALL_ROWS:
         print(f"In a file of over {ALL_ROWS:,} rows, only those get reasons.")
     if outcome.shortfall:
@@ -100,6 +100,7 @@ class Tally:
         self.rows = self.flagged = 0
         self.said: set[str] = set()
         self.some: list[np.ndarray] = []
+        self.step = 1
         self.last: tuple[Part, Outcome] | None = None
 
     def add(self, part: Part, outcome: Outcome) -> tuple[Part, Outcome]:
@@ -110,5 +111,7 @@ class Tally:
         self.rows, self.last = self.rows + len(outcome.y), (part, outcome)
         self.flagged += int((outcome.predictions == outcome.positive).sum())
         if isinstance(table := table_of(part.rows), TensorRows):
-            self.some.append(table.x[:: 1 + len(table) // COMPARED_ROWS].copy())
+            self.some.append(table.x[:: self.step].copy())
+            while sum(map(len, self.some)) > 2 * COMPARED_ROWS:
+                self.some, self.step = [np.concatenate(self.some)[::2].copy()], 2 * self.step
         return part, outcome

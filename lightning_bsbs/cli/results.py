@@ -100,12 +100,14 @@ class Results(LastWords):
             print(note)
         rule = "raw argmax" if aim.name == "argmax" else f"decisions for {aim}"
         scores, positive = summary(outcome, names), names[outcome.positive]
-        _show(summary_table(f"{len(outcome.y):,} {rows}, {rule}", scores, outcome, positive))
+        whole = part.samples.count(part.order)
+        counted = f"{len(outcome.y):,} {rows}" + (f" that stand for {whole:,}" if whole > len(outcome.y) else "")
+        _show(summary_table(f"{counted}, {rule}", scores, outcome, positive))
         if part.samples.carried is not None:
-            slices = slice_scores(outcome, part.samples.carried.iloc[part.order], names, self.data.reading)
+            slices = slice_scores(outcome, part.samples.take(part.order), names, self.data.reading)
             tables.write_table(slices, self.folder / f"{split}_slices.csv")
             _show(slices_table(slices, positive))
-        self.sections[split] = Section(rows, outcome, scores, plots, slices, notes)
+        self.sections[split] = Section(rows, counted, outcome, scores, plots, slices, notes)
 
     def close(self, trainer: Trainer, predictor: Predictor, *frames: pd.DataFrame) -> None:
         """The `frames` are those that `render` takes."""

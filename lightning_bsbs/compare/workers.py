@@ -1,5 +1,6 @@
 """Where the stacks train: in processes on this machine, or on a Dask cluster. Both run `train_stacks`."""
 
+import platform
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -34,12 +35,12 @@ class Study:
     max_epochs: int | None
     accelerator: str
 
-    def train(self, stacks: list[Stack], worker: str) -> list[Record]:
-        """On one GPU of this machine, if it has any."""
+    def train(self, stacks: list[Stack], seat: int) -> list[Record]:
+        """On one GPU of this machine, if it has any. The `seat` numbers the machine's workers."""
         gpus = 0 if self.accelerator == "cpu" else torch.cuda.device_count()
         if self.accelerator == "cuda" and not gpus:
-            raise UsageError(f"--accelerator is cuda, but the worker {worker} has no GPU.")
-        gpu = own_gpu(worker, gpus) if gpus else None
+            raise UsageError(f"--accelerator is cuda, but {platform.node()} has no GPU.")
+        gpu = seat % gpus if gpus else None
         return train_stacks(stacks, self.sources, self.splits[stacks[0].fold], max_epochs=self.max_epochs, gpu=gpu)
 
 
@@ -132,17 +133,24 @@ class Parcel:
         return Parcel, (self.study, self.images, self.release)
 
 
-def own_gpu(worker: str, gpus: int) -> int:
-    """joblib and Dask number their workers in their names."""
-    return int("0" + "".join(filter(str.isdigit, worker))) % gpus
+def local_seat() -> int:
+    """joblib numbers its workers in their names."""
+    return int("0" + "".join(filter(str.isdigit, current_process().name)))
+
+
+def cluster_seat() -> int:
+    """A Dask worker's place among those on its host."""
+    from distributed import get_client, get_worker
+
+    own = get_worker().address
+    host = own.rpartition(":")[0]
+    return sum(other < own for other in get_client().nthreads() if other.rpartition(":")[0] == host)
 
 
 def _train_here(study: Study, stacks: list[Stack]) -> list[Record]:
-    return study.train(stacks, current_process().name)
+    return study.train(stacks, local_seat())
 
 
 def _train_there(parcel: Parcel, stacks: list[Stack]) -> list[Record]:
-    from distributed import get_worker
-
     with _TRAINING:
-        return parcel.opened().train(stacks, str(get_worker().name))
+        return parcel.opened().train(stacks, cluster_seat())

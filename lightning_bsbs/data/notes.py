@@ -3,9 +3,11 @@
 import numpy as np
 
 from lightning_bsbs import tables
+from lightning_bsbs.data import splits
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.errors import UsageError, listed
+from lightning_bsbs.inputs.samples import Samples
 
 EVENED = (
     "The validation rows are far more even in their classes than the training rows, so they are weighted to the "
@@ -16,7 +18,7 @@ EVENED = (
 def class_notes(
     labels: tables.Labels,
     y: np.ndarray,
-    stands_for: np.ndarray | None,
+    samples: Samples,
     copies: np.ndarray,
     trains: np.ndarray,
     val: Part | None,
@@ -25,7 +27,7 @@ def class_notes(
     if not names:
         return []
 
-    sizes = np.ones(len(y)) if stands_for is None else stands_for
+    sizes = np.ones(len(y)) if samples.stands_for is None else samples.stands_for
 
     def counted(rows: np.ndarray) -> str:
         counts = zip(names, np.bincount(y[rows], sizes[rows], len(names)), strict=True)
@@ -50,7 +52,9 @@ def saving_notes(schema: Schema, whole: Part) -> list[str]:
     if not schema.rows:
         return []
     thinned = np.unique(whole.y[(schema.stands_for != 1) & (whole.y >= 0)])
+    used = np.flatnonzero(schema.split != splits.UNUSED)
+    rows = whole.samples.count(used)
     return [
-        f"Of {schema.rows:,} rows, {schema.rows - len(whole.y):,} rest. The rows of "
+        f"Of {rows:,} rows, {rows - len(used):,} rest. The rows of "
         f"{listed(schema.labels.names[label] for label in thinned)} that train and validate stand for those too."
     ]

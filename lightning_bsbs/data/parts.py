@@ -58,6 +58,12 @@ class Part:
     def only(self, rows: np.ndarray, **changes: Any) -> "Part":
         return replace(self, layout=np.atleast_2d(rows), **changes)
 
+    def counted(self) -> "Part":
+        """With a note of the rows that have no label."""
+        if not (unlabelled := self.samples.count(np.flatnonzero(self.y < 0))):
+            return self
+        return replace(self, notes=(*self.notes, f"{unlabelled:,} rows have no label and are left out."))
+
     def take(self, rows: np.ndarray) -> "Part":
         """Just these rows in memory, as if the source had no others."""
         assert isinstance(self.rows, TensorRows)

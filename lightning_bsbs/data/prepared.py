@@ -72,7 +72,7 @@ class Prepared:
             examples=self.examples(rows),
             blocks=self.schema.encoder.blocks,
             encoder=self.schema.encoder,
-            rests=self.rests,
+            thinned=self.schema.rows > 0,
         )
 
     def examples(self, rows: Rows, origins: np.ndarray | None = None) -> Examples | None:
@@ -128,7 +128,7 @@ def prepare(
     used_encoders = {vector.backbone.name for vector in encoder.pretrained}
     if needs.names_encoders and not earlier and (idle := set(needs.encoders) - used_encoders):
         raise NoEffect(f"--model.encoder {idle.pop()}", "on data without the text or images that it reads")
-    whole, settings = part_of(samples, y, encoder, options), _settings(samples, sources, options, seed)
+    whole, settings = part_of(samples, y, encoder, options).counted(), _settings(samples, sources, options, seed)
     if earlier and earlier.fingerprint == whole.fingerprint() and earlier.settings in (None, settings):
         split = _still_valid(earlier.split, whole, used)
     marks, learnt = encoder.marks(whole.rows), split >= splits.TRAIN
@@ -149,7 +149,7 @@ def prepare(
         usual=usual_rows(distinct, encoder),
     )
     trains = splits.trained_on(split)
-    columns, counts = encoder.describe(samples, whole.rows, trains, options), samples.stands_for
+    columns = encoder.describe(samples, whole.rows, trains, options)
     rests = needs.rests and not encoder.blocks and (folds > 0 or "val" in sources)
     pilot = once(lambda: Pilot.fit(whole.only(trains), seed)) if rests else None
     schema, whole = _of_some_rows(schema, whole, pilot)
@@ -157,7 +157,7 @@ def prepare(
 
     notes = [
         *columns,
-        *class_notes(schema.labels, y, counts, copies, trains, val),
+        *class_notes(schema.labels, y, samples, copies, trains, val),
         *saving_notes(schema, whole),
         *(note for part in (whole, val, test) if part for note in part.notes),
         *split_notes,

@@ -15,7 +15,9 @@ from lightning_bsbs.tables.options import MAX_CLASSES
 
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 1_000_000, 50_000_000, 250_000
 HASHED_COLUMNS, HEAD_ROWS = 8, 5000
-SHARED_FATE, COUNTERS = 4, 2**26
+COUNTERS, VARIED = 2**26, 1e-10
+"""A table is varied if two of its rows are less likely than that to be equal by chance."""
+SHARED_FATE, SHARED_FATE_IF_VARIED = 4, 250
 """So many equal rows are kept or passed over together, so that copies can be found. Further ones go one by one."""
 
 
@@ -37,22 +39,25 @@ def sample_of(blocks: Iterator[Samples], options: DataOptions) -> Samples:
 
 
 class Reservoir:
-    """Each row has a number from 0 to 1, and stays while that is below its class's rate. Rates only ever fall."""
+    """Each row has a number from 0 to 1, and stays while that is below its chance. Chances only ever fall."""
 
     def __init__(self, first: Samples, options: DataOptions) -> None:
         head = first.inputs[:HEAD_ROWS]
         varied = sorted(compared_columns(head, options), key=lambda name: -head[name].nunique())
         self.columns, self.capacity = varied[:HASHED_COLUMNS], capacity(first)
+        alike = np.prod([(head[name].value_counts(True, dropna=False) ** 2).sum() for name in self.columns])
+        self.shared_fate = SHARED_FATE_IF_VARIED if alike < VARIED else SHARED_FATE
         self.seen = np.zeros(COUNTERS, np.uint8)
         self.classes: dict[str, int] = {}
-        self.counts = np.zeros(0, np.int64)
+        self.counts, self.weights = np.zeros(0, np.int64), np.zeros(0)
         self.held: list[tuple[Samples, np.ndarray, np.ndarray]] = []
         self.groups: list[pd.Series] = []
 
     def add(self, block: Samples) -> None:
         places, classes = self.counts.sum() + np.arange(len(block)), self._classes(block)
-        known = np.pad(self.counts, (0, len(self.classes) - len(self.counts)))
-        self.counts = known + np.bincount(classes, minlength=len(known))
+        new = 0, len(self.classes) - len(self.counts)
+        self.counts = np.pad(self.counts, new) + np.bincount(classes, minlength=len(self.classes))
+        self.weights = np.pad(self.weights, new) + np.bincount(classes, block.weights, len(self.classes))
         if block.groups is not None:
             self.groups.append(
                 pd.Series(0 if block.times is None else block.times, block.groups).groupby(level=0).min()
@@ -65,7 +70,13 @@ class Reservoir:
         self._settle()
         kept, _, classes = zip(*self.held, strict=True)
         self.held, samples, labels = [], Samples.joined(kept), np.concatenate(classes)
-        stands_for = self.counts[labels] / np.bincount(labels)[labels]
+        chances, weights = self._chances(samples, labels), 1 if samples.weights is None else samples.weights
+        # The rows that were not sure to stay get exactly the rest of their class's weight.
+        sure, drawn = (
+            np.bincount(labels, weights / chances * own, len(self.counts)) for own in (chances == 1, chances < 1)
+        )
+        scale = np.divide(self.weights - sure, drawn, out=np.ones(len(drawn)), where=drawn > 0)
+        stands_for = np.where(chances == 1, 1, scale[labels] / chances)
         census = Census(int(self.counts.sum()), self.groups[0] if self.groups else None)
         return replace(samples, census=census).standing_for(stands_for)
 
@@ -78,8 +89,16 @@ class Reservoir:
     def _thinned(
         self, block: Samples, numbers: np.ndarray, classes: np.ndarray
     ) -> tuple[Samples, np.ndarray, np.ndarray]:
-        kept = np.flatnonzero(numbers < (_level(self.counts, self.capacity) / self.counts.clip(1))[classes])
+        kept = np.flatnonzero(numbers < self._chances(block, classes))
         return (block if len(kept) == len(block) else block.take(kept)), numbers[kept], classes[kept]
+
+    def _chances(self, block: Samples, classes: np.ndarray) -> np.ndarray:
+        """Half of a large class's room goes by its rows' weights, so that a heavy row is never lost."""
+        level, counts = _level(self.counts, self.capacity), self.counts[classes]
+        shares = 1 / counts
+        if block.weights is not None:
+            shares = (shares + block.weights / self.weights[classes].clip(1e-300)) / 2
+        return np.where(counts <= level, 1, (level * shares).clip(max=1))
 
     def _classes(self, block: Samples) -> np.ndarray:
         codes, keys = tables.spellings(block.targets())
@@ -96,10 +115,10 @@ class Reservoir:
         slots = (hashes % np.uint64(COUNTERS)).astype(np.int32)
         distinct, counts = np.unique(slots, return_counts=True)
         totals = self.seen[distinct] + counts
-        crowded = np.flatnonzero(pd.Series(slots).isin(distinct[totals > SHARED_FATE]))
+        crowded = np.flatnonzero(pd.Series(slots).isin(distinct[totals > self.shared_fate]))
         earlier = self.seen[slots[crowded]] + pd.Series(crowded).groupby(slots[crowded]).cumcount().to_numpy()
-        alone = crowded[earlier >= SHARED_FATE]
-        hashes[alone], self.seen[distinct] = pd.util.hash_array(places[alone]), totals.clip(max=SHARED_FATE)
+        alone = crowded[earlier >= self.shared_fate]
+        hashes[alone], self.seen[distinct] = pd.util.hash_array(places[alone]), totals.clip(max=self.shared_fate)
         return hashes / 2.0**64
 
 

@@ -67,7 +67,7 @@ class Schema:
 
     def read(self, source: Any, options: DataOptions, labelled: bool = True) -> Part:
         """More rows of the kind that was trained on. The fit's group, weight and ID columns count if they are there."""
-        return Part.joined(self.parts(source, options, labelled, "Reading"))
+        return Part.joined(self.parts(source, options, labelled, "Reading")).counted()
 
     def parts(self, source: Any, options: DataOptions, labelled: bool, label: str) -> Iterator[Part]:
         """The same, block by block, behind a progress bar with this `label`."""
@@ -175,7 +175,5 @@ def in_use(samples: Samples, y: np.ndarray) -> np.ndarray:
 
 def part_of(samples: Samples, y: np.ndarray, encoder: Encoder, options: DataOptions) -> Part:
     """All the samples that have a label and a weight."""
-    unlabelled = np.count_nonzero(y < 0)
-    notes = (*samples.notes, *([f"{unlabelled:,} rows have no label and are left out."] if unlabelled else []))
     rows, rest = encoder.rows(samples, y, options), replace(samples, inputs=None, labels=None)
-    return Part(rows, rest, y, np.flatnonzero(in_use(samples, y))[None], notes=notes)
+    return Part(rows, rest, y, np.flatnonzero(in_use(samples, y))[None], notes=samples.notes)

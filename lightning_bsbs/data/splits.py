@@ -35,7 +35,7 @@ def split_of(
             earliest = samples.census and samples.census.groups
             past, held = hold_out_future(samples.times[rows], groups, share, options.gap, counts, earliest)
             split[rows[~past]] = UNUSED
-            if between := np.count_nonzero(~past & ~held):
+            if between := samples.count(rows[~past & ~held]):
                 notes.append(f"{between:,} rows are left out to keep the past and the future apart.")
         split[rows[held]] = part
 

@@ -31,8 +31,14 @@ class Truth(NamedTuple):
         return mix / mix.sum()
 
     def at_mix(self, mix: np.ndarray) -> "Truth":
-        """The same rows, weighted so that the classes have these shares."""
-        return self._replace(weights=self.weights * mix[self.y] / self.mix(len(mix))[self.y])
+        """The same rows, weighted so that the classes have these shares. Their total weight stays."""
+        own = self.mix(len(mix))
+        return self._replace(weights=self.weights * mix[self.y] / own[self.y] / mix[own > 0].sum())
+
+    def drawn(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows at even steps along their weights, which is a draw without repeats where there are rows enough."""
+        order = rng.permutation(len(self.y))
+        return order[np.searchsorted(self.weights[order].cumsum(), (np.arange(size) + 0.5) / size * self.weights.sum())]
 
 
 def rarest(shares: np.ndarray) -> int:

@@ -15,12 +15,9 @@ def usual_rows(part: Part, encoder: Encoder) -> np.ndarray:
     rows, sources = table_of(part.rows), encoder.sources
     if not (sources and isinstance(rows, TensorRows)):
         return np.zeros((0, 0), np.float32)
-    rng, weights = np.random.default_rng(0), part.truth().weights
+    rng = np.random.default_rng(0)
     size = int(np.clip(MOST_CELLS // rows.x.shape[1], 32, MOST_ROWS))
-    # Evenly along the rows' weights, which is a draw without repeats where there are rows enough.
-    order = rng.permutation(len(weights))
-    drawn = order[np.searchsorted(weights[order].cumsum(), (np.arange(size) + 0.5) / size * weights.sum())]
-    usual = rows.x[part.order[drawn]].astype(np.float32)
+    usual = rows.x[part.order[part.truth().drawn(size, rng)]].astype(np.float32)
     for places in sources.values():
         usual[:, places] = rng.permutation(usual[:, places])
     width = sum(block.width for block in encoder.blocks)

@@ -98,6 +98,10 @@ class Samples:
         weights, stands_for = (factors if own is None else own * factors for own in (self.weights, self.stands_for))
         return replace(self, weights=weights, stands_for=stands_for)
 
+    def count(self, rows: np.ndarray) -> int:
+        """How many of the source's rows those at these positions stand for."""
+        return len(rows) if self.stands_for is None else round(self.stands_for[rows].sum())
+
     def _per_row(self) -> dict[str, Any]:
         return {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
 
@@ -113,12 +117,6 @@ class Samples:
 def is_table(source: Any) -> bool:
     source = source.x if isinstance(source, Arrays) else source
     return not (isinstance(source, str | os.PathLike) and has_images(source)) and tables.is_table(source)
-
-
-def read(*args: Any, **options: Any) -> Samples:
-    """All that `blocks_of` gives."""
-    options["whole"] = True
-    return Samples.joined(list(blocks_of(*args, **options)))
 
 
 def blocks_of(
@@ -150,17 +148,20 @@ def blocks_of(
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
         yield _with_labels(_from_array(source.x), source) if isinstance(source, Arrays) else _from_other(source)
     elif isinstance(source, Arrays):
-        yield _with_labels(read(source.x, reading, roles, optional, features), source)
+        yield _with_labels(Samples.joined(list(blocks_of(source.x, reading, roles, optional, features))), source)
     else:
         optional = optional or {}
         verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
         typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
         blocks = tables.read_blocks(source, reading, expect=[*roles.values(), *features], text=typed)
+        groups = tables.GroupReader()
         with progress(label) as reach:
             for frame, done, alone in tables.held_whole(blocks) if whole else blocks:
                 # Totals come from spreadsheets, whose tables are short.
                 frame, notes = tables.without_totals(frame) if alone and "target" in roles else (frame, [])
-                samples = _from_table(frame, source, reading, roles, optional, features)
+                samples = _from_table(frame, source, reading, roles, optional, features, groups)
+                if alone:
+                    _require_weight(samples)
                 carried = _carried(frame, carry, "slices" if "target" in roles else "carry") if carry else None
                 yield replace(samples, carried=carried, notes=(*notes, *samples.notes))
                 reach(done)
@@ -179,12 +180,18 @@ def _from_other(source: Any) -> Samples:
 
 
 def _from_table(
-    frame: pd.DataFrame, source: Any, reading: tables.Reading, roles: Roles, optional: Roles, features: Sequence[str]
+    frame: pd.DataFrame,
+    source: Any,
+    reading: tables.Reading,
+    roles: Roles,
+    optional: Roles,
+    features: Sequence[str],
+    read_groups: tables.GroupReader,
 ) -> Samples:
     present = set(map(name_key, frame.columns)) if optional else set()
     named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
     columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
-    groups, group_notes = tables.as_groups(columns["group"]) if "group" in columns else (None, [])
+    groups, group_notes = read_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
     aside = [column.name for column in columns.values() if column.name not in features]
     samples = Samples(
@@ -239,6 +246,7 @@ def _with_labels(samples: Samples, arrays: Arrays) -> Samples:
     if arrays.weights is not None:
         weights = _per_row(arrays.weights, "weights", len(samples))
         samples = replace(samples, weights=_weights(weights.to_numpy(np.float64), weights.index))
+        _require_weight(samples)
     labels = None if arrays.y is None else _per_row(arrays.y, "y", len(samples))
     return replace(samples, labels=labels, scale=arrays.scale)
 
@@ -270,6 +278,9 @@ def _complete(column: pd.Series, values: np.ndarray) -> np.ndarray:
 def _weights(values: np.ndarray, lines: pd.Index) -> np.ndarray:
     if (bad := ~(np.isfinite(values) & (values >= 0))).any():
         raise UsageError(f"Row weights must be numbers of 0 or more, but line {lines[bad][0]} has {values[bad][0]}.")
-    if not values.any():
-        raise UsageError("Every row's weight is zero.")
     return values
+
+
+def _require_weight(samples: Samples) -> None:
+    if samples.weights is not None and not samples.weights.any():
+        raise UsageError("Every row's weight is zero.")

@@ -40,14 +40,14 @@ class TableEncoder(Encoder):
 
     @classmethod
     def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
-        encoder = cls.of(samples.inputs, options, needs)
+        encoder = cls.of(samples.inputs, options, needs, samples.stands_for)
         encoder.table.require_columns()
         return encoder
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs) -> Self:
+    def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs, stands_for: np.ndarray | None = None) -> Self:
         named = {name: columns_in(frame, getattr(options, name)) for name in COLUMN_OPTIONS}
-        table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible)
+        table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible, stands_for=stands_for)
         texts = [column for feature, column in table.find_columns(frame) if feature.kind == "text"]
         return cls(table, needs.reads_codes, text_vectors(texts, options, needs))
 

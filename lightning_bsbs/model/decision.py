@@ -91,10 +91,16 @@ class Aim:
             rule[positive] = -self._threshold(*sweep(log_probs, truth, positive))
         return rule
 
-    def decide(self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None) -> np.ndarray:
-        count = int(self.level or 0)
-        alerts = torch.from_numpy(highest(log_odds(log_probs, positive), count)) if self.counts_rows else None
-        return self.choose(torch.tensor(log_probs), rule, positive, costs, alerts).numpy()
+    def decide(
+        self,
+        log_probs: np.ndarray,
+        rule: np.ndarray,
+        positive: int,
+        costs: np.ndarray | None,
+        alerts: np.ndarray | None = None,
+    ) -> np.ndarray:
+        marked = None if alerts is None else torch.from_numpy(alerts)
+        return self.choose(torch.tensor(log_probs), rule, positive, costs, marked).numpy()
 
     def choose(
         self, log_probs: Tensor, rule: np.ndarray, positive: int, costs: np.ndarray | None, alerts: Tensor | None = None
@@ -109,20 +115,24 @@ class Aim:
             alerts = (log_probs + log_probs.new_tensor(rule))[:, positive] > others.logsumexp(1)
         return torch.where(alerts, positive, others.argmax(1))
 
-    def for_file(self, log_probs: np.ndarray, weights: np.ndarray, positive: int) -> "Aim":
-        """A share as the number of these rows that make it up. Where that is none, its tuned threshold decides."""
-        if self.name != "top" or self.counts_rows:
-            return self
-        shares = weights[np.argsort(-log_odds(log_probs, positive), kind="stable")] / weights.sum()
-        count = np.count_nonzero(shares.cumsum() - shares / 2 <= self.level)
-        return Aim("top", float(count)) if (self.level or 0) * len(weights) >= 1 and count else self
+    def alerts(self, odds: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray | None:
+        """The top rows of a file, each of which counts with its weight. None where a threshold decides instead."""
+        level = self.level or 0
+        if self.name != "top" or level * len(odds) < 1:
+            return None
+        if weights is None or (weights == 1).all():
+            return highest(odds, int(level if self.counts_rows else level * len(odds) + 0.5))
+        ranked = weights[np.argsort(-odds, kind="stable")]
+        wanted = level if self.counts_rows else level * weights.sum()
+        return highest(odds, max(1, int((ranked.cumsum() - ranked / 2 <= wanted).sum())))
 
     def cross_fit(
         self, log_probs: np.ndarray, truth: Truth, positive: int, costs: np.ndarray | None, folds: np.ndarray
     ) -> np.ndarray:
         """Predictions for validation rows, each under a rule that was tuned without its fold."""
         if not self.needs_tuning:
-            return self.decide(log_probs, np.zeros(log_probs.shape[1]), positive, costs)
+            alerts = self.alerts(log_odds(log_probs, positive), truth.weights)
+            return self.decide(log_probs, np.zeros(log_probs.shape[1]), positive, costs, alerts)
         predictions = np.empty(len(log_probs), np.int64)
         for fold in np.unique(folds):
             held = folds == fold

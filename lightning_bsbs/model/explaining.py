@@ -32,8 +32,7 @@ class Explainer:
         """A note for each column that has moved far. First come those that move the class `name` most."""
         if len(x) < FEWEST_ROWS or not len(self.usual):
             return []
-        x, notes = x[:: 1 + len(x) // COMPARED_ROWS], []
-        changes = self.encoder.changes(x, self.usual)
+        changes, notes = self.encoder.changes(x, self.usual), []
         now = np.exp(self.log_probs(x)[:, self.positive]) if changes else np.zeros(1)
         for column, change in changes.items():
             mended, places = x.copy(), self.encoder.sources[column]

@@ -24,7 +24,7 @@ from lightning_bsbs.inputs.rows import TensorRows
 from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.model.checkpoint import FORMAT, STATE, read_checkpoint, weights_for
 from lightning_bsbs.model.decision import Aim, Costs, cost_matrix
-from lightning_bsbs.model.explaining import FEWEST_ROWS, Explainer
+from lightning_bsbs.model.explaining import COMPARED_ROWS, FEWEST_ROWS, Explainer
 from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.model.verdict import Verdict
@@ -103,7 +103,10 @@ class Predictor:
         if len(part.order) < FEWEST_ROWS or not (found := self._explainer(part)):
             return []
         explainer, x = found
-        return explainer.drift(x[part.order[:: 1 + len(part.order) // 20_000]], self.labels.names[explainer.positive])
+        truth = part.truth()
+        worth = round(truth.weights.sum() ** 2 / (truth.weights @ truth.weights))  # unequal weights tell less
+        some = part.order[truth.drawn(min(worth, COMPARED_ROWS), np.random.default_rng(0))]
+        return explainer.drift(x[some], self.labels.names[explainer.positive])
 
     def _explainer(self, part: Part) -> tuple[Explainer, np.ndarray] | None:
         """With the part's stored rows. A fine-tuned model is explained by the frozen one that it started from."""

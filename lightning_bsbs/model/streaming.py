@@ -9,7 +9,6 @@ import torch
 
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.model.decision import highest
 from lightning_bsbs.model.metrics import Outcome, log_odds
 from lightning_bsbs.model.predictor import Predictor
 
@@ -27,13 +26,12 @@ def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
     if len(odds) == 1:
         yield block
         return
-    ranked, odds = np.concatenate(odds), []
-    level = aim.level or 0
-    alerts = torch.from_numpy(highest(ranked, int(level if aim.counts_rows else level * len(ranked) + 0.5)))
+    alerts, done, verdict = aim.alerts(np.concatenate(odds)), 0, predictor.verdict
+    odds.clear()
     for part, outcome in _once(predictor, source, options, "Predicting"):
-        own, alerts = alerts[: len(part.y)], alerts[len(part.y) :]
-        chosen = aim.choose(torch.tensor(outcome.log_probs), predictor.verdict.rule, outcome.positive, None, own)
-        yield part, replace(outcome, predictions=chosen.numpy())
+        own, done = None if alerts is None else alerts[done : done + len(part.y)], done + len(part.y)
+        chosen = aim.decide(outcome.log_probs, verdict.rule, outcome.positive, verdict.costs, own)
+        yield part, replace(outcome, predictions=chosen)
 
 
 def _once(predictor: Predictor, source: Any, options: DataOptions, label: str) -> Judged:

@@ -49,8 +49,10 @@ class Task:
     """These come first in a row."""
     encoder: Any = None
     """What made the rows."""
-    rests: bool = False
-    """Whether they are the hard ones among many more."""
+    thinned: bool = False
+    """Whether they are a sample of a long table."""
+    earlier: nn.Module | None = None
+    """Members that were built for the same examples. What they found in them need not be searched for again."""
 
     def stored(self) -> dict[str, Any]:
         """What a checkpoint keeps."""

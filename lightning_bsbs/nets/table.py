@@ -80,7 +80,7 @@ class TableNet(Network):
             "crosses": min(_affordable_crosses(task), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
         }
-        if task.rests and chosen["crosses"] and self.crosses is None:
+        if task.thinned and chosen["crosses"] and self.crosses is None:
             chosen["embedded"] = max(ONE_HOT_LEVELS, rare // RARE_ROWS_TO_A_LEVEL)
             chosen["crosses"] += sum(count > chosen["embedded"] for count in _levels(task))
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
@@ -99,7 +99,7 @@ class TableNet(Network):
         epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
         affordable = work * WORK * max(1, rows / 100_000) / epoch
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
-        if task.rests or rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
+        if task.thinned or rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
             most = max(1, most // 4)
         batch_size, every = min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))), 1
         if task.blocks:  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
@@ -119,9 +119,8 @@ class TableNet(Network):
         )
 
     def refresh(self, net: nn.Module, examples: Examples) -> None:
-        for module in net.modules():
-            if isinstance(module, Tallies):
-                module.count(examples.beyond(examples.x.shape[1] - len(module.quartiles)))
+        for tallies in _tallies_in(net):
+            tallies.count(examples.beyond(examples.x.shape[1] - len(tallies.quartiles)))
 
     def build(self, task: Task) -> nn.Module:
         return self.members(task, [torch.initial_seed()])
@@ -138,11 +137,17 @@ class TableNet(Network):
         if task.x is not None and task.counts is not None:
             features.fit(task.x.flatten(1).float())
             net.log_prior[:, 0] = (task.counts.clamp(min=1) / task.counts.sum()).log()
-        if task.examples and tallies:
+        if task.earlier and tallies:
+            tallies.load_state_dict(_tallies_in(task.earlier)[0].state_dict())
+        elif task.examples and tallies:
             tallies.fit(task.examples, levels)
         if task.examples and self.screening:
             net.screen(column_evidence(task.examples, levels))
         return net
+
+
+def _tallies_in(net: nn.Module) -> list[Tallies]:
+    return [module for module in net.modules() if isinstance(module, Tallies)]
 
 
 def _levels(task: Task) -> list[int]:

@@ -21,6 +21,8 @@ class Section:
     """What is known of one set of scored rows."""
 
     rows: str
+    counted: str
+    """The same, with their number."""
     outcome: Outcome
     scores: pd.DataFrame
     plots: dict[str, bytes]
@@ -66,7 +68,7 @@ def _verdict(section: Section, names: Sequence[Any]) -> list[str]:
     share, own = outcome.truth.mix(len(names))[outcome.positive], scores.loc["average_precision"]
     lines = [
         f"The model finds {recall:.0%} of the rows of {name}, and {precision:.0%} of those that it flags are right.",
-        f"That is on {len(outcome.y):,} {section.rows}, of which {100 * share:.3g}% are {name}.",
+        f"That is on {section.counted}, of which {100 * share:.3g}% are {name}.",
         f"It flags {100 * flagged(outcome):.3g}%.",
         f"Its average precision is {own.model:.3f}, where guessing gets {own.majority:.3f}.",
     ]

@@ -3,14 +3,14 @@
 from lightning_bsbs.tables.drift import change_in
 from lightning_bsbs.tables.encoding import Encoder
 from lightning_bsbs.tables.frames import as_frame, is_frame, joined
-from lightning_bsbs.tables.groups import as_groups, as_ids
+from lightning_bsbs.tables.groups import GroupReader, as_groups, as_ids
 from lightning_bsbs.tables.labels import Labels
 from lightning_bsbs.tables.layout import find_column
 from lightning_bsbs.tables.leaks import suspects
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import wild_values
 from lightning_bsbs.tables.output import check_writable, write_blocks, write_table
-from lightning_bsbs.tables.sources import files_of, held_whole, is_table, read_blocks, read_table
+from lightning_bsbs.tables.sources import files_of, held_whole, is_table, read_blocks
 from lightning_bsbs.tables.spelling import case_counts, spellings
 from lightning_bsbs.tables.text import texts_of, without_each_word
 from lightning_bsbs.tables.totals import without_totals
@@ -18,6 +18,7 @@ from lightning_bsbs.tables.values import as_numbers, as_times, parse_numbers
 
 __all__ = [
     "Encoder",
+    "GroupReader",
     "Labels",
     "Reading",
     "as_frame",
@@ -36,7 +37,6 @@ __all__ = [
     "joined",
     "parse_numbers",
     "read_blocks",
-    "read_table",
     "spellings",
     "suspects",
     "texts_of",

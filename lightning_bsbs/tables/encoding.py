@@ -36,8 +36,9 @@ class Encoder:
         categorical: Sequence[str] = (),
         text: Sequence[str] = (),
         finds_text: bool = True,
+        stands_for: np.ndarray | None = None,
     ) -> Self:
-        """Decide how to read each column, and learn its scale or its categories."""
+        """Decide how to read each column, and learn its scale or its categories. Rows of a sample stand for more."""
         dropped = {find_column(features, name, "--data.drop") for name in drop}
         forced = {find_column(features, name, "--data.categorical") for name in categorical}
         texts = {find_column(features, name, "--data.text") for name in text}
@@ -46,6 +47,9 @@ class Encoder:
         kinds = [kind for kind in KINDS if finds_text or kind is not Text]
 
         def fit(column: pd.Series) -> Feature:
+            return claimed(column) if stands_for is None else claimed(column).in_sample(column, stands_for, reading)
+
+        def claimed(column: pd.Series) -> Feature:
             if column.name in dropped:
                 return left_out(column, "named in --data.drop")
             if column.name in texts:

@@ -1,5 +1,7 @@
 """Columns that say who or what a row is about: IDs, and the groups that a split keeps together."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -26,24 +28,38 @@ def as_ids(column: pd.Series) -> pd.Series:
     return column.astype("Int64") if column.dtype.kind == "f" and (column.dropna() % 1 == 0).all() else column
 
 
+@dataclass
+class GroupReader:
+    """Reads a table's groups, block after block. The first block settles how names are spelt."""
+
+    numbers: bool | None = None
+    cased: bool | None = None
+    last: str = ""
+
+    def __call__(self, column: pd.Series) -> tuple[np.ndarray, list[str]]:
+        """A number for each row's group, the same in any file, and what the user should know of how they were read."""
+        rows, cells = distinct(as_ids(column))
+        names = replace(replace(pc.utf8_normalize(cells, "NFKC"), r"\s+", " "), r"^(-?\d+)\.0$", r"\1")
+        if self.numbers is None:
+            self.numbers = bool((is_gap(names, BLANKS | NULLS) | matches(names, r"\d+")).all())
+            self.cased = bool(matches(names, INNER_CAPITAL).mean() > 0.1)  # the mark of generated IDs
+        blank = is_gap(names, BLANKS | NULLS if self.numbers else BLANKS)
+        codes, keys = pd.factorize(pc.if_else(blank, None, names if self.cased else pc.utf8_lower(names)).to_pandas())
+        groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
+        if (groups < 0).any():
+            groups = _filled_down(column, groups)
+            notes.append(
+                f"Column {column.name!r} names each group only once, so its blank cells continue the group above them. "
+                f"That makes {len(np.unique(groups)):,} groups."
+            )
+        keys = np.append(keys.to_numpy(object), self.last)
+        self.last = keys[groups[-1]]
+        return pd.util.hash_array(keys).view(np.int64)[groups], notes
+
+
 def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """A number for each row's group, the same in any file, and what the user should know of how they were read."""
-    rows, cells = distinct(as_ids(column))
-    names = replace(replace(pc.utf8_normalize(cells, "NFKC"), r"\s+", " "), r"^(-?\d+)\.0$", r"\1")
-    blank = is_gap(names, BLANKS | NULLS)
-    if not (blank | matches(names, r"\d+")).all():
-        blank = is_gap(names, BLANKS)
-    # Capitals inside words are the mark of generated IDs, in which case counts.
-    generated = matches(names, INNER_CAPITAL).mean() > 0.1
-    codes, keys = pd.factorize(pc.if_else(blank, None, names if generated else pc.utf8_lower(names)).to_pandas())
-    groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
-    if (groups < 0).any():
-        groups = _filled_down(column, groups)
-        notes.append(
-            f"Column {column.name!r} names each group only once, so its blank cells continue the group above them. "
-            f"That makes {len(np.unique(groups)):,} groups."
-        )
-    return pd.util.hash_array(np.append(keys.to_numpy(object), "")).view(np.int64)[groups], notes
+    """Of a whole column."""
+    return GroupReader()(column)
 
 
 def _near_twins(column: object, names: pa.Array, codes: np.ndarray) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -68,6 +68,14 @@ class Feature:
     def encode(self, column: pd.Series, reading: Reading) -> Iterator[np.ndarray]:
         """The output columns, in the order of `levels`."""
         return iter(())
+
+    def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> "Feature":
+        """The feature again, where the rows were drawn by their class from a longer table.
+
+        Rare rows were likelier to be drawn, so whether a value repeats among these rows must decide nothing: it would
+        tell their class.
+        """
+        return self
 
     def looks_plain(self, encoded: np.ndarray) -> bool:
         """Whether its first output column shows that there are no `odd_cells`, which spares reading them again."""
@@ -185,12 +193,20 @@ class Number(Quantity):
             if parsed.share > 0.4 and others.any():
                 category.note += f". {cite(column, others)}, which is not a number"
             return category
-        if not number.unit and _is_row_id(number.name, parsed.values):
+        if not number.unit and _is_row_id(number.name, parsed.values, len(column)):
             return left_out(column, "a row ID")
         feature = number.scaled_to(column, parsed)
         if feature is number and (codes := number._blurred(parsed.values, reading)):
             number.codes, number.note = codes, f"{number.note}, and also a category"
         return feature
+
+    def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> Feature:
+        if not (self.codes or (sample(column).is_unique and not self.unit)):
+            return self
+        values = self.parse(column, reading).values
+        if self.codes:
+            return replace(self, codes=np.unique(values[np.isfinite(values)]).tolist())
+        return left_out(column, "a row ID") if _is_row_id(self.name, values, stands_for.sum()) else self
 
     def _blurred(self, values: np.ndarray, reading: Reading) -> list[float]:
         """Its repeated integers, if float32 would merge some, as it does serial numbers after different prefixes."""
@@ -230,10 +246,10 @@ class Number(Quantity):
         return f"a number in {self.unit}" if self.unit else "a number"
 
 
-def _is_row_id(name: str, values: np.ndarray) -> bool:
+def _is_row_id(name: str, values: np.ndarray, among: float) -> bool:
     named, rows = ID_NAME.search(name), len(values)
     # Training rows are a part of the file, so a counter has holes.
-    counter = rows >= 30 and np.isfinite(values).all() and rows - 1 <= np.ptp(values) < 2 * rows
+    counter = rows >= 30 and np.isfinite(values).all() and rows - 1 <= np.ptp(values) < 2 * among
     whole = (counter or (named and rows > 2)) and integers_if_all(values).dtype == np.int64
     return bool(whole and len(pd.unique(values)) >= rows * (0.95 if named else 1))
 
@@ -345,14 +361,15 @@ class Category(Feature):
         return left_out(column, reason) if reason else cls.of(column)
 
     @classmethod
-    def of(cls, column: pd.Series) -> Feature:
+    def of(cls, column: pd.Series, stands_for: np.ndarray | None = None) -> Feature:
         """The column as categories, whatever it looks like."""
         cased = case_counts(sample(column, 100_000))
         codes, keys = spellings(column, cased)
-        counts = {keys[code]: rows for code, rows in enumerate(np.bincount(codes).tolist()) if rows}
+        counts = {keys[code]: rows for code, rows in enumerate(np.bincount(codes, stands_for).tolist()) if rows}
         if len(counts) < 2:
             return left_out(column, "constant" if any(counts) else "empty")
-        least = RARE_BELOW if len(counts) > FEW_LEVELS and max(counts.values()) >= RARE_BELOW else 1
+        pools = stands_for is None and len(counts) > FEW_LEVELS and max(counts.values()) >= RARE_BELOW
+        least = RARE_BELOW if pools else 0
         kept = sorted(sorted(key for key in counts if counts[key] >= least), key=lambda key: -counts[key])
         named = counts.keys() - {""}
         note = "boolean" if named in map(set, BOOLEANS) else f"category, {_counted(len(named), 'value')}"
@@ -360,13 +377,16 @@ class Category(Feature):
         if rare := len(counts) - len(kept):
             note += f", {rare:,} rare ones pooled"
         if gaps := counts.get(""):
-            note += f", {_counted(gaps, 'gap')}"
+            note += f", {_counted(round(gaps), 'gap')}"
         cells, known = distinct(column)[1], set(kept)
         pairs = zip(cells.to_pylist(), spelling(cells, cased), strict=True)
         typed = sorted(
             cell for cell, key in pairs if key in known and not (cell.isascii() and key in (cell, cell.lower()))
         )
         return cls(str(column.name), note, kept, cased, typed)
+
+    def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> Feature:
+        return self.of(column, stands_for)
 
     @property
     def levels(self) -> list[int]:

@@ -22,7 +22,7 @@ from lightning_bsbs.tables.values import is_text
 
 
 def is_table(source: object) -> bool:
-    """Whether `read_table` may read it: it is no array, no dataset and no folder without tables."""
+    """Whether `read_blocks` may read it: it is no array, no dataset and no folder without tables."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         return not path.is_dir() or any(map(is_table_file, _visible(path)))
@@ -69,11 +69,6 @@ def read_blocks(
     yield Block(joined(pieces), min(first[1], 1), first[1] == inf)
     del first, pieces
     yield from (Block(joined(pieces), min(done, 1)) for pieces, done in groups)
-
-
-def read_table(source: Any, reading: Reading = AUTOMATIC, **options: Any) -> pd.DataFrame:
-    """All of `read_blocks` in one frame."""
-    return joined([block.frame for block in held_whole(read_blocks(source, reading, **options))])
 
 
 def held_whole(blocks: Iterator[Block]) -> Iterator[Block]:

@@ -44,7 +44,8 @@ class Rounds(Callback):
             trainer.should_stop = True
             return
         sampler.members = self._members()
-        fresh = predictor.network.members(predictor.task, [member.seed for member in sampler.members])
+        task = replace(predictor.task, earlier=net.learner)
+        fresh = predictor.network.members(task, [member.seed for member in sampler.members])
         net.learner.load_state_dict(wrapped(fresh, predictor.members, 1, predictor.averaging).state_dict())
         trainer.optimizers[0].state.clear()
         sampler.schedule.assign(sampler.members)

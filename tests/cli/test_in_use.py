@@ -72,7 +72,7 @@ def test_a_share_is_exactly_that_of_each_file_and_a_single_row_goes_by_the_thres
     quiet = claims(1000, 1).assign(amount=lambda rows: rows.amount / 5)
     found = predicted(run, quiet, "--model.aim", "top:0.03")
     assert set(found.index[found.prediction == "fraud"]) == set(found.p_fraud.nlargest(30).index)
-    assert re.search(r"30 of them \(3.0%\) are fraud, against [23]\.\d% in validation", capsys.readouterr().out)
+    assert re.search(r"30 of them \(3%\) are fraud, against [23][.\d]*% in validation", capsys.readouterr().out)
     for amount, label in ((1, "fine"), (5000, "fraud")):
         assert predicted(run, quiet[:1].assign(amount=amount), "--model.aim", "top:0.03").prediction[0] == label
 

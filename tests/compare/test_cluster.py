@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from lightning_bsbs import UsageError
 from lightning_bsbs.compare import compare, workers
@@ -31,6 +31,12 @@ def cluster(tmp_path_factory):
             for process in processes:
                 process.kill()
                 process.communicate()
+
+
+def test_workers_on_one_host_have_seats_of_their_own(cluster):
+    with Client(cluster[0], set_as_default=False) as client:
+        seats = [client.submit(workers.cluster_seat, workers=[one], pure=False).result() for one in client.nthreads()]
+    assert sorted(seats) == [0, 1]
 
 
 def test_a_run_begun_here_ends_the_same_on_a_cluster_that_loses_a_worker(cluster):

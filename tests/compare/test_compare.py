@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import time
-from multiprocessing import current_process
 from pathlib import Path
 
 import joblib
@@ -19,11 +18,10 @@ from lightning_bsbs.compare import cells, compare, outputs
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import BASELINE, remedies_of
 from lightning_bsbs.compare.ranking import rank, verdict
-from lightning_bsbs.compare.workers import own_gpu
-from lightning_bsbs.inputs.samples import read
+from lightning_bsbs.compare.workers import local_seat
 from lightning_bsbs.tables import Reading
 from tests.inputs.test_images import draw
-from tests.kit import DEVICE, ROOT, bsbs, fit, table
+from tests.kit import DEVICE, ROOT, bsbs, fit, read, table
 
 MARKUP = "<img src=x onerror=document.title='sprung'><b>"
 GRID = {"resampler": [None, "SMOTE"], "bsbs": [{"k": 0}, {"k": 0.2, "noise": 0.2}, {"rule": "InfoBatch"}]}
@@ -139,7 +137,7 @@ def test_a_remedy_scores_the_same_in_a_stack_as_alone_and_as_fit_does(tmp_path):
 def test_each_worker_keeps_to_a_gpu_of_its_own():
     def choice():
         time.sleep(0.05)
-        return os.getpid(), own_gpu(current_process().name, 2)
+        return os.getpid(), local_seat() % 2
 
     chosen = set()
     while len({worker for worker, _ in chosen}) < 2:

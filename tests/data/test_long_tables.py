@@ -17,7 +17,7 @@ from lightning_bsbs.data import reservoir, splits
 from lightning_bsbs.inputs.needs import Appetite
 from lightning_bsbs.model.decision import highest
 from lightning_bsbs.nets import TableNet
-from tests.kit import bsbs, fit, latest_run, same_weights, table
+from tests.kit import bsbs, fit, latest_run, read_table, same_weights, table
 
 pytestmark = pytest.mark.xdist_group("long tables")
 ROWS, HELD = 30_000, 10_000
@@ -132,11 +132,65 @@ def test_a_stopped_run_ends_as_if_it_had_not_been(run, tmp_path):
     assert same_weights(*(torch.load(own / "checkpoints/last.ckpt")["state_dict"] for own in (run, resumed)))
 
 
-def test_copies_of_common_and_of_rare_rows_count_once():
-    frame = events(15_000)
-    twice = pd.concat([frame, frame.assign(customer=frame.customer + "b")], ignore_index=True)
-    truth = prepared(twice).val.truth()
-    assert np.bincount(truth.y, truth.weights) == pytest.approx([300, 14_700], rel=0.01)
+@pytest.mark.parametrize("times", [2, 10])
+def test_copies_of_common_and_of_rare_rows_count_once(times):
+    frame = events(ROWS // times).assign(d=lambda rows: rows.a * rows.b, e=lambda rows: rows.a * rows.c)
+    pasted = pd.concat([frame.assign(customer=f"{time}" + frame.customer) for time in range(times)], ignore_index=True)
+    truth = prepared(pasted).val.truth()
+    assert np.bincount(truth.y, truth.weights) * times == pytest.approx([600, ROWS - 600], rel=0.01)
+
+
+def test_heavy_rows_stay_and_a_block_may_have_no_weight():
+    frame = events().assign(w=np.where(np.arange(ROWS) < 6000, 0.0, 1.0))
+    heavy = frame.index[frame.churn == "stay"][-3:]
+    frame.loc[heavy, "w"] = 20_000
+    found = prepared(in_parts(frame, "parts"), weight="w")
+    assert found.schema.mix[0] == pytest.approx(np.average(frame.churn == "leave", weights=frame.w))
+    assert found.train.samples.weights[np.isin(found.schema.places, heavy)] == pytest.approx([20_000] * 3, rel=0.02)
+
+
+@pytest.mark.parametrize("spelt", ["device-{}".format, lambda number: 10**12 * (number % 3 + 1) + number])
+def test_how_often_a_value_was_drawn_does_not_give_its_class_away(tmp_path, spelt):
+    def customers(seed):
+        rng, number = np.random.default_rng(seed), np.arange(ROWS) // 5
+        rare = (rng.random(ROWS // 5) < 0.02)[number]
+        frame = pd.DataFrame({"a": rng.normal(size=ROWS) + rare, "b": rng.normal(size=ROWS), "customer": number})
+        return frame.assign(device=list(map(spelt, (number + seed * ROWS).tolist())), churn=rare)
+
+    customers(0).to_parquet("customers.parquet")
+    run, new = fit(tmp_path, "--data.path", "customers.parquet", "--data.group", "customer", *FIT), customers(1)
+    chances = load(run / "checkpoints/best.ckpt").predict(new).p_True
+    reported = json.loads((run / "metrics.json").read_text())["val/average_precision"]
+    assert reported == pytest.approx(average_precision_score(new.churn, chances), abs=0.035)
+    assert chances.mean() == pytest.approx(0.02, rel=0.3)
+
+
+def test_a_counter_is_still_a_row_id():
+    assert "seq" not in prepared(events().assign(seq=np.arange(ROWS))).schema.encoder.columns[0]
+
+
+def test_a_group_is_read_alike_in_every_block():
+    rows = np.arange(ROWS)
+    names = np.where((rows < 5000) | (rows % 40 == 0), [f"aB{row % 500}x" for row in rows], rows.astype(str))
+    found = prepared(in_parts(events().assign(card=names), "parts"), rests=False, group="card")
+    assert pd.Series(found.schema.split).groupby(names[found.schema.places]).nunique().max() == 1
+
+
+def test_counts_subgroups_and_a_top_list_are_those_of_the_whole_table(tmp_path, capsys):
+    frame = events(40_000)
+    frame.loc[::4, "churn"] = None
+    options = "--data.slices", "b", "--model.aim", "top:600", "--data.test_size", 0.2
+    run = fit(tmp_path, "--data.path", in_parts(frame, "parts"), *FIT, *options)
+    said, held, slices = (
+        capsys.readouterr().out,
+        pd.read_csv(run / "validation.csv"),
+        pd.read_csv(run / "val_slices.csv"),
+    )
+    assert "10,000 rows have no label" in said and "Of 30,000 rows" in said and "than in training" not in said
+    assert held.weight[held.prediction == "leave"].sum() == pytest.approx(600, abs=5)
+    assert slices.rows.tolist() == pytest.approx([6000] * 4, rel=0.02)
+    assert bsbs("test", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "parts") == 0
+    assert "10,000 rows have no label" in capsys.readouterr().out
 
 
 def test_a_crowd_of_equal_rows_keeps_its_share():
@@ -205,6 +259,11 @@ def test_predict_gives_block_by_block_what_it_gives_at_once(run, output, aim):
     pd.testing.assert_frame_equal(written, whole, atol=1e-5, check_dtype=False)
 
 
+def test_a_top_list_has_its_length_at_any_mix(run):
+    model = load(run / "checkpoints/best.ckpt").aiming("top:100", None)
+    assert (model.predict(events(2000, 1), mix=0.3).prediction == "leave").sum() == 100
+
+
 def test_a_fault_in_a_late_block_leaves_no_output(run, capsys):
     Path("new.csv").write_text(events(9000, 2).to_csv(index=False) + "1,2\n")
     assert bsbs("predict", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "new.csv") == 2
@@ -226,7 +285,7 @@ def test_cells_with_line_breaks_and_quotes_survive_any_cut(tmp_path_factory, see
     notes = rng.choice(["plain", 'a "b"', "two\nlines", "x,\n\n" * 40 + "y"], 3000, p=[0.9, 0.04, 0.04, 0.02])
     frame = pd.DataFrame({"number": rng.integers(1000, size=3000), "note": notes})
     frame.to_csv(file := tmp_path_factory.mktemp("cut") / "notes.csv", index=False, lineterminator=ending)
-    found, breaks = tables.read_table(file), frame.note.str.count("\n")
+    found, breaks = read_table(file), frame.note.str.count("\n")
     assert found.astype(object).to_numpy().tolist() == frame.to_numpy().tolist()
     assert found.index.tolist() == (2 + frame.index + breaks.cumsum() - breaks).tolist()
 

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from lightning_bsbs import ImbalancedDataModule, tables
-from lightning_bsbs.inputs.samples import Arrays, read
+from lightning_bsbs.inputs.samples import Arrays
 from lightning_bsbs.nets import MLP, TableNet
-from tests.kit import skewed
+from tests.kit import read, skewed
 
 
 def test_totals_wild_cells_and_filled_groups_are_said_aloud(capsys):

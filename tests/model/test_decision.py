@@ -23,7 +23,8 @@ def true_log_probs(rows, shares, seed=0, apart=1.5):
 
 def decide(aim, log_probs, y):
     aim = Aim.parse(aim)
-    return aim.decide(log_probs, aim.tune(log_probs, Truth.of(y), 1), 1, None)
+    alerts = aim.alerts(log_probs[:, 1]) if aim.counts_rows else None
+    return aim.decide(log_probs, aim.tune(log_probs, Truth.of(y), 1), 1, None, alerts)
 
 
 def test_calibration_is_a_logistic_regression_on_the_log_odds():

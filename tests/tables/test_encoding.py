@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import Encoder, Reading, read_table
+from lightning_bsbs.tables import Encoder, Reading
 from lightning_bsbs.tables.leaks import giveaways
+from tests.kit import read_table
 
 
 @pytest.fixture

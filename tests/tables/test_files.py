@@ -13,7 +13,8 @@ from openpyxl.chart import BarChart
 from scipy import sparse
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import Encoder, Labels, Reading, find_column, options, read_table
+from lightning_bsbs.tables import Encoder, Labels, Reading, find_column, options
+from tests.kit import read_table
 
 PLAIN = "id,size,town,y\n007,1234.5,Oslo,no\n008,,São Paulo,yes\n009,-2,None,no\n"
 LONG = 10_000  # rows enough for Arrow's reader

@@ -6,7 +6,8 @@ import pyarrow.parquet
 import pytest
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import as_groups, as_ids, read_table, write_table
+from lightning_bsbs.tables import as_groups, as_ids, write_table
+from tests.kit import read_table
 
 LONG_IDS = [None, *(1_234_567_890_123_456_789 + row for row in range(5))]
 

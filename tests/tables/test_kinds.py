@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import Encoder, Labels, read_table
+from lightning_bsbs.tables import Encoder, Labels
 from lightning_bsbs.tables.durations import parse_durations
+from tests.kit import read_table
 
 VALUES = np.random.default_rng(0).integers(100, 86_400, 200)
 CLOCKS = pd.Series(pd.to_datetime(VALUES, unit="s"))

@@ -9,7 +9,8 @@ import pyarrow.parquet
 import pytest
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.tables import is_table, read_table
+from lightning_bsbs.tables import is_table
+from tests.kit import read_table
 
 COLUMNS = {
     "id": [2**60 + 1, None, 2**60 + 3, 2**60 + 4],

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_bsbs.tables import read_table, without_totals
+from lightning_bsbs.tables import without_totals
+from tests.kit import read_table
 
 
 def table(rows=200, seed=0):
