@@ -88,7 +88,7 @@ def write(predictor: Predictor, blocks: Judged, output: str, reasons: int) -> No
     before = f", against {100 * flagged(held):.3g}% in validation" if held else ""
     print(f"{tally.flagged:,} of them ({100 * tally.flagged / tally.rows:.3g}%) are {name}{before}.")
     if reasons and tally.rows > ALL_ROWS:
-        print(f"In a file of over {ALL_ROWS:,} rows, only those get reasons.")
+        print(f"In a file of over {ALL_ROWS:,} rows, only the flagged ones get reasons.")
     if outcome.shortfall:
         print(outcome.shortfall)
 

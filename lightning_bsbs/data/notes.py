@@ -55,6 +55,6 @@ def saving_notes(schema: Schema, whole: Part) -> list[str]:
     used = np.flatnonzero(schema.split != splits.UNUSED)
     rows = whole.samples.count(used)
     return [
-        f"Of {rows:,} rows, {rows - len(used):,} rest. The rows of "
-        f"{listed(schema.labels.names[label] for label in thinned)} that train and validate stand for those too."
+        f"Of {rows:,} rows, {rows - len(used):,} sit out. The other rows of class "
+        f"{listed(schema.labels.names[label] for label in thinned)} are weighted to stand for them."
     ]

@@ -85,10 +85,22 @@ class Schema:
         blocks = blocks_of(
             source, options.reading, required, roles, columns, typed, carry, options.label(label), not streams
         )
-        for block in blocks if streams else [Samples.joined(list(blocks))]:
+        for block in self._in_one_date_order(blocks, options) if streams else [Samples.joined(list(blocks))]:
             pieces = 1 + len(block) * len(self.encoder.levels or ()) // ENCODED_CELLS if streams else 1
             for piece in map(block.take, np.array_split(np.arange(len(block)), pieces)) if pieces > 1 else [block]:
                 yield self._part(piece, options, labelled)
+
+    def _in_one_date_order(self, blocks: Iterator[Samples], options: DataOptions) -> Iterator[Samples]:
+        """A block in which no day is above 12 is read as in training, which a later one may show to be wrong."""
+        orders: dict[str, bool] = {}
+        for block in blocks:
+            for name, order in self.encoder.date_orders(block, options).items() if block.kind == "table" else ():
+                if orders.setdefault(name, order) != order:
+                    raise UsageError(
+                        f"Column {name!r} has its days and months in another order than in training, and many of its "
+                        "dates could mean either. Say which comes first with --data.dayfirst true or false."
+                    )
+            yield block
 
     def _part(self, samples: Samples, options: DataOptions, labelled: bool) -> Part:
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)

@@ -27,7 +27,7 @@ def split_of(
         return rows, None if samples.groups is None else samples.groups[rows]
 
     def carve(share: float, part: int) -> None:
-        rows, groups = left()
+        (rows, groups), role = left(), "test" if part == TEST else "validation"
         if samples.times is None:
             held = hold_out(y[rows], groups, share, seed)
         else:
@@ -36,7 +36,7 @@ def split_of(
             past, held = hold_out_future(samples.times[rows], groups, share, options.gap, counts, earliest)
             split[rows[~past]] = UNUSED
             if between := samples.count(rows[~past & ~held]):
-                notes.append(f"{between:,} rows are left out to keep the past and the future apart.")
+                notes.append(f"{between:,} rows are left out to keep the past apart from the {role} rows.")
         split[rows[held]] = part
 
     if options.test_size:

@@ -28,6 +28,10 @@ from lightning_bsbs.tables.kinds import Category, Quantity
 CHECKED_ROWS, CHECKED_IMAGES = 500, 8
 TOLERANCE = 2e-3
 """On a probability. An encoder's vectors are rounded to half precision on our side; tables agree to about 1e-6."""
+OTHER_SHAPES = (
+    "That is the commonest shape in training. `predict` keeps each image's own, so an image that you resize from "
+    "another shape gets other probabilities here. Score the file on held-out images."
+)
 REFUSED = {
     "raw": "a fine-tuned encoder. Fit at --model.effort normal",
     "sparse": "a sparse matrix as its input",
@@ -71,6 +75,7 @@ def export(predictor: Predictor, output: Path) -> str:
                 f"Inputs, {kind}: {listed((k for k in kinds if kinds[k] == kind), 50)}"
                 for kind in dict.fromkeys(kinds.values())
             ),
+            *[OTHER_SHAPES] * any(isinstance(port, ports.Encoded) for port in own),
             f"Outputs: prediction, for the aim {verdict.aim}; and probabilities, of {listed(classes, 30)}",
         ]
     )

@@ -96,6 +96,10 @@ class Encoder(ABC):
         """The same for new samples."""
         return []
 
+    def date_orders(self, samples: Samples, options: DataOptions) -> dict[str, bool]:
+        """For each column of dates such as 01/02/2024, whether these samples are read with the day first."""
+        return {}
+
     def cells(self, samples: Samples) -> dict[str, pd.Series]:
         """Each of the `sources`, as the user gave it."""
         return {}

@@ -118,7 +118,8 @@ class TableEncoder(Encoder):
             alike.setdefault(f"{how}, as {ways}" if ways else how, []).append(column)
         some = np.sort(np.random.default_rng(0).permutation(trained)[:200_000])
         return [
-            "Columns:" + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
+            f"Columns{', in a sample of the rows' * bool(samples.census)}:"
+            + "".join(f"\n  {how}: {', '.join(columns)}" for how, columns in alike.items()),
             *self.table.odd_cells(self.frame(samples), rows.x[:, self.width :], options.reading),
             *(
                 f"Column {column!r} {leak}. If it is known only after the outcome, leave it out with --data.drop."
@@ -134,17 +135,21 @@ class TableEncoder(Encoder):
         notes = self.table.odd_cells(self.frame(samples), rows.x[:, self.width :], options.reading)
         if len(rows) < 20:
             return notes
-        sources, head = self.table.sources, self.frame(samples).head(1000).rename(columns=name_key)
+        step = 1 + len(rows) // 1000
+        sources, some = self.table.sources, self.frame(samples).iloc[::step].rename(columns=name_key)
         unknown = {
             name
-            for name, codes, count in zip(sources, rows.x[:1000, self.width :].T, self.table.levels, strict=True)
+            for name, codes, count in zip(sources, rows.x[::step, self.width :].T, self.table.levels, strict=True)
             if count and sources.count(name) == 1 and not codes.any()
         }
         return notes + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in self.table.columns
-            if name in unknown or head[name_key(name)].isna().to_numpy().all()
+            if name in unknown or some[name_key(name)].isna().to_numpy().all()
         ]
+
+    def date_orders(self, samples: Samples, options: DataOptions) -> dict[str, bool]:
+        return self.table.date_orders(self.frame(samples), options.reading)
 
     def changes(self, new: np.ndarray, usual: np.ndarray) -> dict[str, str]:
         found = {}

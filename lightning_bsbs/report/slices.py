@@ -28,11 +28,7 @@ def slice_scores(outcome: Outcome, samples: Samples, names: Sequence[Any], readi
             part = outcome.take(rows)
             scores, spans = score(part, names), intervals(part, names)
             for metric, counted in zip(own, (part.predictions, part.y), strict=True):
-                count = int(np.sum(counted == part.positive))
-                if count and metric in scores:
-                    ends = [*spans.get(metric, ()), *_wilson(scores[metric], count)]
-                    spans[metric] = min(ends), max(ends)
-                else:
+                if part.positive not in counted:
                     scores[metric], spans[metric] = np.nan, (np.nan, np.nan)
             share = part.truth.mix(len(names))[part.positive]
             found.append(
@@ -42,12 +38,6 @@ def slice_scores(outcome: Outcome, samples: Samples, names: Sequence[Any], readi
                 figures = scores.get(metric, np.nan), *spans.get(metric, (np.nan, np.nan))
                 found[-1] |= dict(zip((short, f"{short}_low", f"{short}_high"), figures, strict=True))
     return pd.DataFrame(found)
-
-
-def _wilson(rate: float, rows: int) -> tuple[float, float]:
-    """A 95% interval. A bootstrap of a few rows that all went one way would claim certainty."""
-    spread = 1.96 * (rate * (1 - rate) * rows + 0.96) ** 0.5
-    return max(0, (rate * rows + 1.92 - spread) / (rows + 3.84)), min(1, (rate * rows + 1.92 + spread) / (rows + 3.84))
 
 
 def _subgroups(column: pd.Series, sizes: np.ndarray, reading: tables.Reading) -> Iterator[tuple[str, np.ndarray]]:

@@ -61,4 +61,16 @@ def intervals(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, tuple[fl
             ends = np.percentile(values, [2.5, 97.5], method="weibull")  # the usual method covers less, on few draws
             low, high = (value + (ends - value) * np.sqrt(count / len(sizes))).clip(0)
             spans[name] = float(low), float(high)
+    scores = of_decisions(outcome, names)
+    for rate, counted in (("precision", outcome.predictions), ("recall", outcome.y)) if names else ():
+        name, count = f"{rate}/{names[outcome.positive]}", int((counted == outcome.positive).sum())
+        if count and name in scores:
+            limits = [*spans.get(name, ()), *_wilson(scores[name], count)]
+            spans[name] = min(limits), max(limits)
     return spans
+
+
+def _wilson(rate: float, rows: int) -> tuple[float, float]:
+    """A 95% interval. A bootstrap of a few rows that all went one way would claim certainty."""
+    spread = 1.96 * (rate * (1 - rate) * rows + 0.96) ** 0.5
+    return max(0, (rate * rows + 1.92 - spread) / (rows + 3.84)), min(1, (rate * rows + 1.92 + spread) / (rows + 3.84))

@@ -23,7 +23,7 @@ def _of_quantity(feature: Quantity, new: np.ndarray, usual: np.ndarray) -> str |
         for own in (new, usual)
     ]
     if _far(abs(gaps[0].mean() - gaps[1].mean()), new, usual) and (feature.flagged or gaps[0].mean() > gaps[1].mean()):
-        return f"is empty{'' if feature.flagged else f' or {median:g}'} in {_shares(*gaps)}"
+        return f"is empty{'' if feature.flagged else f' or {median:g}'} in {_shares(gaps[0].mean(), gaps[1].mean())}"
     if isinstance(feature, Date):  # later dates are what new rows have
         return None
     now, then = (np.sort(own[~(gap & feature.flagged), 0]) for own, gap in zip((new, usual), gaps, strict=True))
@@ -40,11 +40,12 @@ def _of_quantity(feature: Quantity, new: np.ndarray, usual: np.ndarray) -> str |
 
 def _of_categories(feature: Category, new: np.ndarray, usual: np.ndarray) -> str | None:
     now, then = (np.bincount(own, minlength=len(feature.categories) + 1) / len(own) for own in (new, usual))
+    then[0] += feature.unseen
     if not _far(abs(now - then)[code := abs(now - then).argmax() if now[0] - then[0] < FAR else 0], new, usual):
         return None
     value = feature.categories[code - 1] if code else None
     what = "has values that are new or rare" if value is None else f"is {repr(value) if value else 'empty'}"
-    return f"{what} in {_shares(new == code, usual == code)}"
+    return f"{what} in {_shares(now[code], then[code])}"
 
 
 def _far(distance: float, new: np.ndarray, usual: np.ndarray) -> bool:
@@ -52,5 +53,5 @@ def _far(distance: float, new: np.ndarray, usual: np.ndarray) -> bool:
     return bool(distance > FAR / 2 + max(FAR / 2, 2.2 * (1 / len(new) + 1 / len(usual)) ** 0.5))
 
 
-def _shares(new: np.ndarray, usual: np.ndarray) -> str:
-    return f"{new.mean():.0%} of the rows, against {usual.mean():.0%} in training"
+def _shares(new: float, usual: float) -> str:
+    return f"{new:.0%} of the rows, against {usual:.0%} in training"

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
-from lightning_bsbs.tables.kinds import KINDS, Category, Feature, Text, left_out
+from lightning_bsbs.tables.kinds import KINDS, Category, Date, Feature, Text, left_out
 from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
 
@@ -90,6 +90,15 @@ class Encoder:
         notes = [note for one, column in self.find_columns(frame, odd) for note in one.odd_cells(column, reading)]
         more = len(notes) - MOST_NOTES
         return notes[:MOST_NOTES] + [f"{more:,} more such notes are not shown."] * (more > 0)
+
+    def date_orders(self, frame: pd.DataFrame, reading: Reading) -> dict[str, bool]:
+        """Whether the day is read first, for each column in which that is not settled beforehand."""
+        dates: list[Any] = [one for one in self.features if isinstance(one, Date) and one.dayfirst is not None]
+        if not dates or reading.dayfirst is not None:
+            return {}
+        columns: list[Any] = self.find_columns(frame, dates)
+        orders = {date.name: date.parse(column, reading).dayfirst for date, column in columns}
+        return {name: order for name, order in orders.items() if order is not None}
 
     @property
     def levels(self) -> list[int]:

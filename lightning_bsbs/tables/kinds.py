@@ -158,7 +158,8 @@ class Quantity(Feature):
         values, strays, _ = self.parse(column, reading)
         if strays.any():
             cells = listed((f"line {line} ({str(cell)[:30]!r})" for line, cell in column[strays][:11].items()), 10)
-            yield f"Column {self.name!r} has gaps for {_counted(strays.sum(), 'cell')} other than {self.what}: {cells}."
+            count = _counted(strays.sum(), "cell")
+            yield f"Column {self.name!r} has {count} taken as empty, for not being {self.what}: {cells}."
         if self.usual and (wild := far_outside(values, *self.usual)).any():
             yield (
                 f"{cite(column, wild)}, far from the column's usual values. It is read as just beyond them. "
@@ -351,6 +352,8 @@ class Category(Feature):
     cased: bool = False
     typed: list[str] = field(default_factory=list)
     """Their spellings in training that differ in more than case. An export knows cells by a list, not by rules."""
+    unseen: float = 0.0
+    """Where none are pooled, the share of new rows that are expected to have another value."""
 
     kind = "category"
     verbatim = True
@@ -376,14 +379,16 @@ class Category(Feature):
         note += " in which case counts" if cased else ""
         if rare := len(counts) - len(kept):
             note += f", {rare:,} rare ones pooled"
-        if gaps := counts.get(""):
-            note += f", {_counted(round(gaps), 'gap')}"
+        if "" in counts:
+            note += f", {_counted(int((codes == keys.index('')).sum()), 'gap')}"
         cells, known = distinct(column)[1], set(kept)
         pairs = zip(cells.to_pylist(), spelling(cells, cased), strict=True)
         typed = sorted(
             cell for cell, key in pairs if key in known and not (cell.isascii() and key in (cell, cell.lower()))
         )
-        return cls(str(column.name), note, kept, cased, typed)
+        lone = np.bincount(codes)[codes] == 1  # Good and Turing's estimate
+        unseen = 0.0 if stands_for is None else float(np.average(lone, weights=stands_for))
+        return cls(str(column.name), note, kept, cased, typed, unseen)
 
     def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> Feature:
         return self.of(column, stands_for)

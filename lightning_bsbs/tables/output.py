@@ -55,10 +55,17 @@ def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     schema = pa.schema(field.with_type(_roomy(field.type)) for field in first.schema)
     with pa.parquet.ParquetWriter(file, schema) as writer:
         for table in chain([first], tables):
-            try:
-                writer.write_table(table.cast(schema))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise UsageError(f"A column that is carried through changes its type ({error}). Write CSV.") from None
+            writer.write_table(pa.table(list(map(_cast, table.columns, schema)), schema=schema))
+
+
+def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    try:
+        return column.cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise UsageError(
+            f"Column {field.name!r} starts as {field.type} and goes on as {column.type}, which Parquet cannot hold. "
+            "Write CSV, or do not carry it through."
+        ) from None
 
 
 def _roomy(kind: pa.DataType) -> pa.DataType:

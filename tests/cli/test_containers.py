@@ -75,7 +75,7 @@ def test_columns_are_carried_through_as_they_were_typed(run, carry, names, throu
 
 def test_a_stray_word_in_new_rows_is_a_gap_and_is_pointed_out(run):
     model, new = load(run / "checkpoints/best.ckpt"), table(100, seed=1).astype({"a": object})
-    with pytest.warns(UserWarning, match="'a' has gaps for 1 cell.*'pending'"):
+    with pytest.warns(UserWarning, match="'a' has 1 cell taken as empty.*'pending'"):
         found = model.predict(new.assign(a=new.a.mask(new.index == 3, "pending")))
     pd.testing.assert_frame_equal(found, model.predict(new.assign(a=new.a.mask(new.index == 3))))
 

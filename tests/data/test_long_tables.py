@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +166,18 @@ def test_how_often_a_value_was_drawn_does_not_give_its_class_away(tmp_path, spel
     assert chances.mean() == pytest.approx(0.02, rel=0.3)
 
 
+def test_values_that_the_sample_missed_are_no_drift(tmp_path):
+    def visits(seed):
+        return events(seed=seed).assign(page=[f"p{page}" for page in np.random.default_rng(seed).zipf(1.15, ROWS)])
+
+    visits(0).to_parquet("visits.parquet")
+    model = load(fit(tmp_path, "--data.path", "visits.parquet", *FIT) / "checkpoints/best.ckpt")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        model.predict(visits(1))
+    with pytest.warns(UserWarning, match="'page' has values that are new"):
+        model.predict(visits(1).assign(page=lambda rows: "x" + rows.page))
+
+
 def test_a_counter_is_still_a_row_id():
     assert "seq" not in prepared(events().assign(seq=np.arange(ROWS))).schema.encoder.columns[0]
 
@@ -262,6 +275,17 @@ def test_predict_gives_block_by_block_what_it_gives_at_once(run, output, aim):
 def test_a_top_list_has_its_length_at_any_mix(run):
     model = load(run / "checkpoints/best.ckpt").aiming("top:100", None)
     assert (model.predict(events(2000, 1), mix=0.3).prediction == "leave").sum() == 100
+
+
+def test_dates_are_never_read_in_two_orders(tmp_path, capsys):
+    days = pd.date_range("2024-03-01", "2024-03-20", periods=ROWS)
+    events(600).assign(day=days[::50].strftime("%d/%m/%Y")).to_csv("old.csv", index=False)
+    events().assign(day=days.strftime("%m/%d/%Y")).to_csv("new.csv", index=False)
+    args = "predict", "--ckpt_path", fit(tmp_path, "--data.path", "old.csv", *FIT) / "checkpoints/best.ckpt"
+    assert bsbs(*args, "--data.path", "new.csv") == 2 and "--data.dayfirst" in capsys.readouterr().err
+    assert bsbs(*args, "--data.path", "new.csv", "--data.dayfirst", "false") == 0
+    expected = load(args[2]).predict(events().assign(day=days.normalize())).p_leave
+    assert pd.read_csv("predictions.csv").p_leave.tolist() == pytest.approx(expected.tolist(), abs=1e-6)
 
 
 def test_a_fault_in_a_late_block_leaves_no_output(run, capsys):

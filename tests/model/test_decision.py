@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
+from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -118,7 +119,9 @@ def test_the_interval_of_accuracy_is_the_binomial_one_over_groups(rows, copies):
 
 def test_resamples_without_the_rare_class_do_not_widen_its_interval():
     y = np.repeat([0, 1], [48, 2])
-    assert intervals(Outcome(np.log(np.eye(2) * 0.8 + 0.1)[y], y, Truth.of(y), 1), "ab")["recall/b"] == (1, 1)
+    spans = intervals(Outcome(np.log(np.eye(2) * 0.8 + 0.1)[y], y, Truth.of(y), 1), "ab")
+    wilson = binomtest(int(y.sum()), int(y.sum())).proportion_ci(method="wilson")
+    assert spans["recall/b"] == pytest.approx(tuple(wilson), abs=1e-3)
 
 
 @given(st.sampled_from(["f1_macro", "balanced_accuracy", "precision:0.6", "recall:0.8", "top:0.2"]), st.integers(0, 99))

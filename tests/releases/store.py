@@ -17,6 +17,8 @@ RUNS = {
     "boosted": "--data.path data.csv --data.target churn --model.net MLP --model.net.hidden [4] "
     "--model.ensemble RUSBoost --model.ensemble.rounds 2 --bsbs.k 0.2 --bsbs.noise 0.1",
     "images": "--data.path images --model.net SmallCNN --model.net.width 2",
+    "counts": "--data.path data.csv --data.target churn --model.net TableNet --model.net.hidden [4] --model.members 5 "
+    "--model.net.crosses 2 --model.net.screening true --data.text note --model.encoder none --data.drop c",
 }
 GRID = """\
 data: {path: data.csv, target: churn}
@@ -39,7 +41,10 @@ def draw_images():
 if __name__ == "__main__":
     (release := Path(__file__).parent / sys.argv[1]).mkdir()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        table(120).to_csv("data.csv", index=False)
+        frame = table(120)
+        frame["shop"] = [f"s{row % 10 + 10 * (label == 'leave')}" for row, label in enumerate(frame.churn)]
+        frame["note"] = np.resize(["ok", "no", "on"], len(frame))
+        frame.to_csv("data.csv", index=False)
         draw_images()
         for name, args in RUNS.items():
             run = fit(".", *args.split(), "--trainer.max_epochs", 2, "--trainer.accelerator", "cpu")

@@ -26,6 +26,8 @@ def release(request, tmp_path, clean_slate):
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_checkpoint_predicts_what_it_did(run):
+    if not Path(run).exists():
+        pytest.skip("that release had no such model")
     source = yaml.safe_load(Path(run, "config.yaml").read_text())["data"]["path"]
     then = pd.read_csv(f"{run}/predictions.csv")
     pd.testing.assert_frame_equal(predict(f"{run}/last.ckpt", source), then, atol=1e-4, check_dtype=False)
@@ -39,7 +41,8 @@ def test_a_run_goes_on_from_its_config_and_checkpoint(run, tmp_path):
     assert now["global_step"] == then["global_step"] * 3 / 2
 
 
-def test_an_option_that_a_stored_config_had_in_vain_is_passed_over(capsys):
+@pytest.mark.parametrize("release", RELEASES[:1], indirect=True)
+def test_an_option_that_a_stored_config_had_in_vain_is_passed_over(capsys, release):
     config = yaml.safe_load(Path("images/config.yaml").read_text())
     config["model"]["effort"], config["bsbs"]["momentum"] = "fast", 0.5
     Path("idle.yaml").write_text(yaml.safe_dump(config))
