@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 import pyarrow.csv
@@ -14,6 +16,7 @@ import pyarrow.parquet
 from sklearn.metrics import average_precision_score
 
 from benchmarks import events
+from benchmarks.baseline import alternate, command
 from benchmarks.store import cell, cells
 
 lightgbm_cell = cells(Path(events.__file__), Path(events.trees.__file__))
@@ -75,6 +78,16 @@ def growth():
         run("0.1%", millions, predicts=True)
 
 
+def resting():
+    """The real fraud table, with and without resting rows."""
+    fraud = Path(os.environ["BSBS_DATA"], "tables/fraud.parquet")
+    with tempfile.TemporaryDirectory() as folder:
+        data = "--data.path", fraud, "--data.target", pyarrow.parquet.read_schema(fraud).names[-1]
+        default = partial(command, "fit", *data, "--trainer.default_root_dir", folder)
+        seconds = alternate({"default": default, "all rows": partial(default, "--bsbs.k", 0)})
+    show("fraud, seconds", {name: median(own) for name, own in seconds.items()})
+
+
 def csv():
     """One file of ten million lines."""
     with tempfile.TemporaryDirectory(dir=os.environ.get("BSBS_RESULTS")) as folder:
@@ -84,6 +97,6 @@ def csv():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (lightgbm, fit, growth, csv)}
+    parts = {part.__name__: part for part in (lightgbm, fit, growth, resting, csv)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -140,7 +140,7 @@ class TableNet(Network):
         if task.earlier and tallies:
             tallies.load_state_dict(_tallies_in(task.earlier)[0].state_dict())
         elif task.examples and tallies:
-            tallies.fit(task.examples, levels)
+            tallies.fit(task.examples, levels, task.thinned)
         if task.examples and self.screening:
             net.screen(column_evidence(task.examples, levels))
         return net
@@ -158,7 +158,7 @@ def _affordable_crosses(task: Task) -> int:
     """Training keeps each row's tallies, so a long table affords fewer, and only for values that repeat."""
     assert task.x is not None
     most = min(128, max(16, 4_500_000 // task.rows)) // tally_width(task.classes)
-    if task.rows < LONG:
+    if task.rows < LONG and not task.thinned:
         return most
     repeating = sum(len(column.unique()) < len(column) / 2 for column in task.x.flatten(1).T)
     return min(most, repeating**2)

@@ -118,8 +118,8 @@ class Tallies(nn.Module):
         features = features.to(x.dtype).sub_(self.mean[folds, :, : features.shape[2]])
         return (features if different == len(members) else features.repeat(len(members) // different, 1, 1)).mT
 
-    def fit(self, examples: Examples, levels: Sequence[int]) -> None:
-        """Choose each fold's crosses, and count."""
+    def fit(self, examples: Examples, levels: Sequence[int], thinned: bool = False) -> None:
+        """Choose each fold's crosses, and count. `thinned` examples are those of a long table, however few."""
         folds, rows = len(examples.folds), np.unique(np.concatenate(examples.folds))
         # A long table has codes of more values, which would hardly repeat in a sample of a fixed size.
         most = min(max(SEARCHED_ROWS, len(rows) // 4), MOST_CELLS // len(levels))
@@ -127,7 +127,7 @@ class Tallies(nn.Module):
         self.quartiles.copy_(torch.from_numpy(np.quantile(some, QUARTILES, axis=0).T))
         self.views, self.gain = self.views.repeat(folds, 1, 1), self.gain.repeat(folds, 1)
         self.mixers = _mixers(folds, self.crosses, ORDER + 1)
-        parts, long = self._parts(examples), len(rows) >= LONG
+        parts, long = self._parts(examples), thinned or len(rows) >= LONG
         for fold in range(folds):
             rows, y = examples.sample(fold, most)
             seen = self._view(self._tensor(examples.x[rows])).T.numpy()
