@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ HELP = Path(__file__).parent / "cli" / "help"
 
 def main(args: list[str] | None = None) -> int:
     args = sys.argv[1:] if args is None else args
+    # Otherwise NumPy's idle threads spin on the cores that torch needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may have signs that the console lacks
     try:

@@ -10,6 +10,7 @@ from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.selection.sampler import Draw
 
 MOST_ROWS, FEWEST_ROWS = 4000, 50
+BATCH_CELLS = 2**20
 PASSES = 20
 """All columns together cost no more than so many passes over the held-out rows. Training has cost far more."""
 
@@ -28,17 +29,24 @@ def importance(predictor: Predictor, part: Part) -> pd.DataFrame:
     x, y = rows.x[layout.clip(0).ravel()], part.y[layout[layout >= 0]]
     donors = rng.choice(part.order, len(x), p=truth.weights / truth.weights.sum())
 
-    def loss() -> float:
-        own, places = TensorRows(x, np.zeros(len(x), int), rows.levels), np.arange(len(x)).reshape(layout.shape)
-        batches = (own[Draw(some.ravel())] for some in np.array_split(places, 1 + x.size // 2**20, axis=1))
-        log_probs = predictor.verdict.held_out(predictor.infer(batches, len(layout)), layout)
-        return float(np.average(-log_probs[np.arange(len(y)), y], weights=weights))
+    def shuffled(places: list[int]) -> np.ndarray:
+        own = x.copy()
+        own[:, places] = rows.x[donors[:, None], np.array(places, int)]
+        return own.reshape(*layout.shape, -1)
 
-    intact, worth = loss(), {}
-    for name, places in sources.items():
-        kept, x[:, places] = x[:, places], rows.x[donors[:, None], places]
-        worth[name], x[:, places] = loss() - intact, kept
-    found = pd.DataFrame({"column": list(worth), "importance": list(worth.values())})
+    def losses(columns: list[list[int]]) -> list[float]:
+        """Several at once, since a wide network takes long to get ready for each batch."""
+        variants = np.concatenate(list(map(shuffled, columns)), 1)
+        places = np.arange(variants[..., 0].size).reshape(len(layout), -1)
+        own = TensorRows(variants.reshape(-1, *x.shape[1:]), np.zeros(places.size, int), rows.levels)
+        batches = (own[Draw(some.ravel())] for some in np.array_split(places, 1 + variants.size // BATCH_CELLS, axis=1))
+        logits = predictor.infer(batches, len(layout)).chunk(len(columns), 1)
+        log_probs = (predictor.verdict.held_out(one, layout)[np.arange(len(y)), y] for one in logits)
+        return [-float(np.average(one, weights=weights)) for one in log_probs]
+
+    columns, step = [[], *sources.values()], max(1, min(BATCH_CELLS // x.size, MOST_ROWS // len(x)))
+    intact, *worse = (loss for at in range(0, len(columns), step) for loss in losses(columns[at : at + step]))
+    found = pd.DataFrame({"column": list(sources), "importance": np.subtract(worse, intact)})
     return found.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
