@@ -26,8 +26,7 @@ def class_notes(
     names = labels.names
     if not names:
         return []
-
-    sizes = np.ones(len(y)) if samples.stands_for is None else samples.stands_for
+    sizes = samples.sizes
 
     def counted(rows: np.ndarray) -> str:
         counts = zip(names, np.bincount(y[rows], sizes[rows], len(names)), strict=True)

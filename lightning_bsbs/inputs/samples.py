@@ -98,6 +98,11 @@ class Samples:
         weights, stands_for = (factors if own is None else own * factors for own in (self.weights, self.stands_for))
         return replace(self, weights=weights, stands_for=stands_for)
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many of the source's rows each stands for."""
+        return np.ones(len(self)) if self.stands_for is None else self.stands_for
+
     def count(self, rows: np.ndarray) -> int:
         """How many of the source's rows those at these positions stand for."""
         return len(rows) if self.stands_for is None else round(self.stands_for[rows].sum())

@@ -102,6 +102,13 @@ class Aim:
         marked = None if alerts is None else torch.from_numpy(alerts)
         return self.choose(torch.tensor(log_probs), rule, positive, costs, marked).numpy()
 
+    def decide_file(
+        self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None, weights: np.ndarray
+    ) -> np.ndarray:
+        """For all the rows of a file at once, which an aim may rank against each other."""
+        alerts = self.alerts(log_odds(log_probs, positive), weights) if self.name == "top" else None
+        return self.decide(log_probs, rule, positive, costs, alerts)
+
     def choose(
         self, log_probs: Tensor, rule: np.ndarray, positive: int, costs: np.ndarray | None, alerts: Tensor | None = None
     ) -> Tensor:
@@ -118,7 +125,7 @@ class Aim:
     def alerts(self, odds: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray | None:
         """The top rows of a file, each of which counts with its weight. None where a threshold decides instead."""
         level = self.level or 0
-        if self.name != "top" or level * len(odds) < 1:
+        if level * len(odds) < 1:
             return None
         if weights is None or (weights == 1).all():
             return highest(odds, int(level if self.counts_rows else level * len(odds) + 0.5))
@@ -131,8 +138,7 @@ class Aim:
     ) -> np.ndarray:
         """Predictions for validation rows, each under a rule that was tuned without its fold."""
         if not self.needs_tuning:
-            alerts = self.alerts(log_odds(log_probs, positive), truth.weights)
-            return self.decide(log_probs, np.zeros(log_probs.shape[1]), positive, costs, alerts)
+            return self.decide_file(log_probs, np.zeros(log_probs.shape[1]), positive, costs, truth.weights)
         predictions = np.empty(len(log_probs), np.int64)
         for fold in np.unique(folds):
             held = folds == fold

@@ -12,7 +12,7 @@ from lightning_bsbs.data.truth import Truth, rarest
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.model.calibration import fit_calibration, log_softmax
 from lightning_bsbs.model.decision import FOLDS, Aim
-from lightning_bsbs.model.metrics import Outcome, log_odds
+from lightning_bsbs.model.metrics import Outcome
 
 FLOOR = -1e4
 """The lowest log probability."""
@@ -68,8 +68,7 @@ class Verdict:
         """The outcome on new rows."""
         log_probs = np.concatenate([_finite(self.log_probs(some.double())) for some in logits.split(2**16, 1)])
         positive = self._positive(truth.y, logits.shape[2])
-        alerts = self.aim.alerts(log_odds(log_probs, positive), truth.weights)
-        predictions = self.aim.decide(log_probs, self.rule, positive, self.costs, alerts)
+        predictions = self.aim.decide_file(log_probs, self.rule, positive, self.costs, truth.weights)
         return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)
 
     def validate(self, logits: Tensor, truth: Truth, layout: np.ndarray | None) -> Outcome:

@@ -20,11 +20,10 @@ def slice_scores(outcome: Outcome, samples: Samples, names: Sequence[Any], readi
     A score that needs rows of the class of interest is NaN in a subgroup without any.
     """
     assert samples.carried is not None
-    sizes = np.ones(len(samples)) if samples.stands_for is None else samples.stands_for
     own = {f"{rate}/{names[outcome.positive]}": rate for rate in ("precision", "recall")}
     shown, found = own | {"average_precision": "average_precision"}, []
     for name, column in samples.carried.items():
-        for value, rows in _subgroups(column, sizes, reading):
+        for value, rows in _subgroups(column, samples.sizes, reading):
             part = outcome.take(rows)
             scores, spans = score(part, names), intervals(part, names)
             for metric, counted in zip(own, (part.predictions, part.y), strict=True):

@@ -55,13 +55,12 @@ def intervals(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, tuple[fl
         drawn = outcome.take(order[places])
         if outcome.positive in drawn.y or outcome.positive not in outcome.y:  # else its recall would count as 0
             draws.append(measure(drawn, names))
-    spans = {}
-    for name, value in measure(outcome, names).items():
+    spans, scores = {}, measure(outcome, names)
+    for name, value in scores.items():
         if values := [draw[name] for draw in draws if name in draw]:
             ends = np.percentile(values, [2.5, 97.5], method="weibull")  # the usual method covers less, on few draws
             low, high = (value + (ends - value) * np.sqrt(count / len(sizes))).clip(0)
             spans[name] = float(low), float(high)
-    scores = of_decisions(outcome, names)
     for rate, counted in (("precision", outcome.predictions), ("recall", outcome.y)) if names else ():
         name, count = f"{rate}/{names[outcome.positive]}", int((counted == outcome.positive).sum())
         if count and name in scores:
