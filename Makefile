@@ -1,8 +1,10 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
+FOUND = $(shell $(PYTHON) -c 'print("yes")' 2>/dev/null)
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo test lint
 
 demo: $(VENV)/installed
 	$(BIN)/bsbs fit --config configs/quickstart.yaml
@@ -10,19 +12,17 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 
-# The same tests with every dependency at its lowest declared version.
-test-lowest:
-	mkdir -p .venv-lowest
-	sed -n '/^dependencies/,/^]/s/ *"\([a-z0-9-]*\)[^>]*>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-lowest/pins.txt
-	$(MAKE) test VENV=.venv-lowest PINS="--constraint .venv-lowest/pins.txt"
-
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile $(PINS) --editable ".[dev]"
+$(VENV)/installed: pyproject.toml $(VENV)/python-$(VERSION)
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	touch $@
+
+$(VENV)/python-$(VERSION):
+	$(if $(FOUND),,$(error $(PYTHON) was not found. Install Python $(VERSION), or name it with PYTHON=/path/to/python))
+	$(PYTHON) -m venv --clear $(VENV)
 	touch $@

@@ -38,7 +38,7 @@ class Batches:
 DATASETS = {
     "TensorDataset": TensorDataset,
     "Subset": lambda x, y: Subset(TensorDataset(x, y), np.random.default_rng(0).permutation(len(x)).tolist()),
-    "ConcatDataset": lambda x, y: ConcatDataset(map(TensorDataset, x.chunk(3), y.chunk(3))),
+    "ConcatDataset": lambda x, y: ConcatDataset(map(TensorDataset, x.chunk(3), y.chunk(3), strict=True)),
     "__getitems__": Batches,
 }
 

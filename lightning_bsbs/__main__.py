@@ -1,5 +1,6 @@
 """`bsbs`. It imports nothing heavy until it knows the command."""
 
+import atexit
 import gc
 import io
 import os
@@ -45,6 +46,7 @@ def _importing() -> Iterator[None]:
     finally:
         if first:
             gc.freeze()
+            atexit.register(gc.unfreeze)  # extension modules report frozen objects as leaks
         gc.enable()
 
 

@@ -5,10 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from functools import partial
 from importlib.util import find_spec
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class UsageError(ValueError):
@@ -39,7 +35,9 @@ def listed(items: Iterable[object], most: int = 10) -> str:
     return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
 
 
-def all_or_refuse(work: Callable[[Item], Result], items: Iterable[Item], threads: bool = False) -> list[Result]:
+def all_or_refuse[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: bool = False
+) -> list[Result]:
     """The result for each item. If some are refused, one error names them all, a line for each."""
     results, faults = [], []
     with ThreadPoolExecutor(2) as pool:  # more would add to the memory

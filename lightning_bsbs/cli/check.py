@@ -95,7 +95,7 @@ class Checks:
             resumed = self._fit(BSBSCallback(noise=0.1), net, counter, resume=f"{folder}/step={stop}.ckpt")[0]
         if steps[:1] != [stop + 1]:  # a run that starts again ends with the same weights, too
             return False, f"the run did not go on from step {stop}"
-        same = all(map(torch.equal, whole.parameters(), resumed.parameters()))
+        same = all(map(torch.equal, whole.parameters(), resumed.parameters(), strict=True))
         return same, f"the weights after a stop at step {stop} are {'' if same else 'not '}the same, bit for bit"
 
     def no_synchronisation(self) -> Finding:

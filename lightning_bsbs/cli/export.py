@@ -26,7 +26,7 @@ def main(args: list[str]) -> int:
     require(output.suffix.lower() == ".onnx" and not output.is_dir(), "--output", config.output, "a .onnx file")
     if output.exists() and not config.overwrite:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
-    predictor = load(config.ckpt_path, parser.instantiate_classes(config).model.net)
+    predictor = load(config.ckpt_path, parser.instantiate(config).model.net)
     predictor = predictor.aiming(config.model.aim, config.model.costs).at_mix(config.mix)
     print(export(predictor, output), *filter(None, [predictor.verdict.shortfall]), sep="\n")
     return 0

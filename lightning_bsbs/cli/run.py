@@ -71,7 +71,7 @@ def _run(command: str, parser: Parser, config: Any) -> None:
         config.seed_everything = seed_everything(
             None if config.seed_everything is True else config.seed_everything, True
         )
-    text, made = parser.dump(config, skip_none=False), parser.instantiate_classes(config)
+    text, made = parser.dump(config, skip_unset=False), parser.instantiate(config)
     data = ImbalancedDataModule(**made.data, mix=made.mix)
     model = ImbalancedClassifier(**made.model, optimizer=made.optimizer, lr_scheduler=made.lr_scheduler)
     options = vars(made.trainer).copy()

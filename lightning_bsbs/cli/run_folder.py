@@ -50,7 +50,7 @@ def run_folder(root: str | Path, config: str) -> Iterator[Path]:
         (folder / f"slurm_job_{job}").touch()
     try:
         yield folder
-    except (UsageError, MisconfigurationException):
+    except UsageError, MisconfigurationException:
         if not any(folder.glob("checkpoints/*")) and not (folder / "metrics.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):

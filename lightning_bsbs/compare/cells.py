@@ -40,7 +40,7 @@ class Stack:
     def files(self, folder: Path) -> list[Path]:
         return [_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
 
-    def as_in_format_1(self) -> "Stack":
+    def as_in_format_1(self) -> Stack:
         """With the network for tables that the finished cells of such a folder had, so that all stay comparable."""
         model = self.remedies[0].model
         net = network_of(model.get("net"))
@@ -70,7 +70,7 @@ def stored(file: Path) -> Record | None:
     try:
         record = json.loads(file.read_text())
         return None if record["error"] else record
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
 
 

@@ -49,7 +49,7 @@ class Machine:
     jobs: int
 
     @classmethod
-    def fitting(cls, gpus: int, is_table: bool) -> "Machine":
+    def fitting(cls, gpus: int, is_table: bool) -> Machine:
         """A table's stack leaves a GPU waiting for Python, so several share one."""
         if not gpus:
             return cls(joblib.cpu_count())
@@ -107,11 +107,11 @@ class Parcel:
     folder: Any = field(default=None, init=False)
 
     @classmethod
-    def of(cls, study: Study) -> "Parcel":
+    def of(cls, study: Study) -> Parcel:
         files = {file for samples in study.sources.values() if samples.kind == "images" for file in samples.inputs}
         return cls(study, {file: Path(file).read_bytes() for file in sorted(files)}, version("lightning-bsbs"))
 
-    def received(self) -> "Parcel":
+    def received(self) -> Parcel:
         return self
 
     def opened(self) -> Study:

@@ -55,30 +55,30 @@ class Part:
         """The part's rows, in the order in which they are scored."""
         return self.layout[self.layout >= 0]
 
-    def only(self, rows: np.ndarray, **changes: Any) -> "Part":
+    def only(self, rows: np.ndarray, **changes: Any) -> Part:
         return replace(self, layout=np.atleast_2d(rows), **changes)
 
-    def counted(self) -> "Part":
+    def counted(self) -> Part:
         """With a note of the rows that have no label."""
         if not (unlabelled := self.samples.count(np.flatnonzero(self.y < 0))):
             return self
         return replace(self, notes=(*self.notes, f"{unlabelled:,} rows have no label and are left out."))
 
-    def take(self, rows: np.ndarray) -> "Part":
+    def take(self, rows: np.ndarray) -> Part:
         """Just these rows in memory, as if the source had no others."""
         assert isinstance(self.rows, TensorRows)
         y, inside = self.y[rows], np.isin(rows, self.order, kind="table")
         own = TensorRows(self.rows.x[rows], y, self.rows.levels, self.rows.hashes[rows])
         return replace(self, rows=own, samples=self.samples.take(rows), y=y, layout=np.flatnonzero(inside)[None])
 
-    def of_inputs(self, x: np.ndarray, layout: np.ndarray | None = None) -> "Part":
+    def of_inputs(self, x: np.ndarray, layout: np.ndarray | None = None) -> Part:
         """Other stored rows of the same kind, without labels."""
         table, y = table_of(self.rows), np.zeros(len(x), int)
         rows = TensorRows(x, y, table.levels if isinstance(table, TensorRows) else ())
         return replace(self, rows=rows, y=y, layout=np.arange(len(x))[None] if layout is None else layout)
 
     @staticmethod
-    def joined(blocks: Iterator["Part"]) -> "Part":
+    def joined(blocks: Iterator[Part]) -> Part:
         """The encoded rows of several blocks wait in a scratch file."""
         first, second = next(blocks), next(blocks, None)
         if second is None:
@@ -115,7 +115,7 @@ class Part:
         columns["label"] = pd.Series(names).take(self.y[rows]).array
         return pd.DataFrame(columns | ({} if self.samples.weights is None else {"weight": self.samples.weights[rows]}))
 
-    def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> "Loader":
+    def loader(self, batch_size: int = 64, members: int = 0, num_workers: int = 0, shard: bool = False) -> Loader:
         """For one of our own models, of so many `members`, a table's rows come in batches as large as is quick."""
         if members and (columns := self.rows.columns):
             batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // columns) // members)

@@ -62,7 +62,7 @@ class Schema:
     places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     stands_for: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def matches(self, other: "Schema") -> bool:
+    def matches(self, other: Schema) -> bool:
         return self.fingerprint == other.fingerprint and np.array_equal(self.split, other.split)
 
     def read(self, source: Any, options: DataOptions, labelled: bool = True) -> Part:
@@ -161,7 +161,7 @@ class Schema:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Schema":
+    def from_state(cls, state: dict[str, Any]) -> Schema:
         parts = {
             "labels": tables.Labels.from_state(state["labels"]),
             "encoder": ENCODERS[state["encoder"]["kind"]].from_state(state["encoder"]["state"]),

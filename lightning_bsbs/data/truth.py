@@ -15,10 +15,10 @@ class Truth(NamedTuple):
     groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, y: np.ndarray) -> "Truth":
+    def of(cls, y: np.ndarray) -> Truth:
         return cls(y, np.ones(len(y)))
 
-    def take(self, rows: np.ndarray) -> "Truth":
+    def take(self, rows: np.ndarray) -> Truth:
         return Truth(self.y[rows], self.weights[rows], None if self.groups is None else self.groups[rows])
 
     def mix(self, classes: int) -> np.ndarray:
@@ -30,7 +30,7 @@ class Truth(NamedTuple):
         mix = self.mix(classes).clip(self.weights.min() / self.weights.sum() / 2)
         return mix / mix.sum()
 
-    def at_mix(self, mix: np.ndarray) -> "Truth":
+    def at_mix(self, mix: np.ndarray) -> Truth:
         """The same rows, weighted so that the classes have these shares. Their total weight stays."""
         own = self.mix(len(mix))
         return self._replace(weights=self.weights * mix[self.y] / own[self.y] / mix[own > 0].sum())

@@ -38,7 +38,7 @@ class Lookup(NamedTuple):
     """Whether the letters A to Z are made small first."""
 
     @classmethod
-    def of(cls, feature: Number | Category, cells: list[Any], lowered: bool = False) -> "Lookup":
+    def of(cls, feature: Number | Category, cells: list[Any], lowered: bool = False) -> Lookup:
         """With the code that the feature itself gives each of the cells."""
         *_, codes = feature.encode(pd.Series(cells), AUTOMATIC)
         return cls(feature.name, dict(zip(cells, codes.astype(int).tolist(), strict=True)), lowered)

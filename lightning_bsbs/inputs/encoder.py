@@ -28,7 +28,7 @@ class Encoder(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> "Encoder": ...
+    def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Encoder: ...
 
     @classmethod
     @abstractmethod

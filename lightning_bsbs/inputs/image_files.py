@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,10 +22,9 @@ SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".
 SPLIT_FOLDERS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
 HIDDEN = (".", "__MACOSX")
 MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
-T = TypeVar("T")
 
 
-def per_file(read: Callable[[str], T]) -> Callable[[str], T]:
+def per_file[T](read: Callable[[str], T]) -> Callable[[str], T]:
     """Remembers what `read` finds in a file, until that changes. A fit asks several times."""
     remembered = lru_cache(2**18)(lambda file, stamp: read(file))
 

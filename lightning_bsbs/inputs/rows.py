@@ -99,7 +99,7 @@ class LazyRows:
         x = self.dataset[0][0] if self.gathers else None
         return len(x) if x is not None and x.ndim == 1 and x.is_floating_point() else None
 
-    def take(self, rows: np.ndarray, axis: int = 0) -> "LazyRows":
+    def take(self, rows: np.ndarray, axis: int = 0) -> LazyRows:
         return LazyRows(Subset(self.dataset, rows.tolist()), self.collate)
 
     @cached_property

@@ -75,14 +75,14 @@ class Samples:
     def __len__(self) -> int:
         return len(self.origin)
 
-    def take(self, rows: np.ndarray) -> "Samples":
+    def take(self, rows: np.ndarray) -> Samples:
         taken = {
             name: own[rows] if _is_sparse(own) else own.take(rows, axis=0) for name, own in self._per_row().items()
         }
         return replace(self, **taken)
 
     @staticmethod
-    def joined(blocks: Sequence["Samples"]) -> "Samples":
+    def joined(blocks: Sequence[Samples]) -> Samples:
         if len(blocks) == 1:
             return blocks[0]
         columns = {name: [getattr(block, name) for block in blocks] for name in blocks[0]._per_row()}
@@ -93,7 +93,7 @@ class Samples:
         notes = tuple(dict.fromkeys(note for block in blocks for note in block.notes))[:10]
         return replace(blocks[0], **whole, notes=notes)
 
-    def standing_for(self, factors: np.ndarray) -> "Samples":
+    def standing_for(self, factors: np.ndarray) -> Samples:
         """Where each row stands for so many times as many as before."""
         weights, stands_for = (factors if own is None else own * factors for own in (self.weights, self.stands_for))
         return replace(self, weights=weights, stands_for=stands_for)

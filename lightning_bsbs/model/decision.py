@@ -33,12 +33,12 @@ class Aim:
     level: float | None = None
 
     @classmethod
-    def of(cls, aim: str | None, costs: Costs | None) -> "Aim":
+    def of(cls, aim: str | None, costs: Costs | None) -> Aim:
         """The user's aim, or the default one."""
         return cls.parse(aim or ("f1_macro" if costs is None else "costs"))
 
     @classmethod
-    def parse(cls, text: str) -> "Aim":
+    def parse(cls, text: str) -> Aim:
         name, _, level = text.casefold().replace("=", ":").partition(":")
         if name in PLAIN and not level:
             return cls(name)

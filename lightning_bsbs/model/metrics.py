@@ -30,7 +30,7 @@ class Outcome:
     def y(self) -> np.ndarray:
         return self.truth.y
 
-    def take(self, rows: np.ndarray) -> "Outcome":
+    def take(self, rows: np.ndarray) -> Outcome:
         return replace(
             self, log_probs=self.log_probs[rows], predictions=self.predictions[rows], truth=self.truth.take(rows)
         )

@@ -209,7 +209,7 @@ class Predictor:
         return {"format": FORMAT, "architecture": self.architecture(), **parts}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], given: Network | None, like: "Predictor | None" = None) -> Self:
+    def from_state(cls, state: dict[str, Any], given: Network | None, like: Predictor | None = None) -> Self:
         """With fresh weights, or with the very networks of a predictor that is built `like` it."""
         stored, schema = state["architecture"], state["schema"] and Schema.from_state(state["schema"])
         verdict, sizes = (

@@ -121,7 +121,7 @@ class Verdict:
             raise UsageError(f"The model is tuned for {self.aim}, and has no validation rows. Fit again for {aim}.")
         return replace(verdict, rule=_zero())
 
-    def asks_as(self, other: "Verdict") -> bool:
+    def asks_as(self, other: Verdict) -> bool:
         same = (self.aim, self.calibrate, self.folds) == (other.aim, other.calibrate, other.folds)
         return same and np.array_equal(self.costs, other.costs)  # type: ignore[arg-type]
 

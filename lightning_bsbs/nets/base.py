@@ -66,10 +66,10 @@ class Task:
         }
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> "Task":
+    def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> Task:
         return replace(cls(**stored), blocks=[Block(*block) for block in stored["blocks"]], encoder=encoder)
 
-    def without_blocks(self) -> "Task":
+    def without_blocks(self) -> Task:
         if not (width := sum(block.width for block in self.blocks)):
             return self
         x, examples = None if self.x is None else self.x[:, width:], self.examples and self.examples.beyond(width)
@@ -124,7 +124,7 @@ class Network(ABC):
     folds: ClassVar[int] = 1
     """How many folds the members of its recipe cross-fit."""
 
-    def settled(self, task: Task) -> "Network":
+    def settled(self, task: Task) -> Network:
         """The same, with any setting that depends on the data filled in. This is what a checkpoint stores."""
         return self
 
@@ -153,7 +153,7 @@ class Given(Network):
     def __init__(self, net: nn.Module, in_place: bool = False) -> None:
         self.net, self.in_place = net, in_place
 
-    def settled(self, task: Task) -> "Given":
+    def settled(self, task: Task) -> Given:
         """Run the module once, which also gives lazy layers their size."""
         assert task.x is not None
         like = next(self.net.parameters(), None)

@@ -19,7 +19,7 @@ class Examples:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
 
-    def beyond(self, columns: int) -> "Examples":
+    def beyond(self, columns: int) -> Examples:
         """Without the first so many columns."""
         return replace(self, x=self.x[:, columns:])
 

@@ -82,7 +82,7 @@ class TorchVision(Network):
     def largest_side(self) -> int:  # type: ignore[override]
         return self.side or (self._weights.transforms().crop_size[0] if self.pretrained else Network.largest_side)
 
-    def settled(self, task: Task) -> "TorchVision":
+    def settled(self, task: Task) -> TorchVision:
         if not self.pretrained:
             return self
         own = self._weights.transforms()

@@ -64,7 +64,7 @@ class TableNet(Network):
         require(self.effort in EFFORTS, "effort", self.effort, "fast, normal or best")
         require((self.crosses or 0) >= 0, "crosses", self.crosses, "at least 0")
 
-    def settled(self, task: Task) -> "TableNet":
+    def settled(self, task: Task) -> TableNet:
         task = task.without_blocks()
         assert task.x is not None and task.counts is not None
         counts, rows, numbers = task.counts[task.counts > 0], task.rows, _levels(task).count(0)

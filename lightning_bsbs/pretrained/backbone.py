@@ -29,7 +29,7 @@ class Detour:
 
 _DETOUR: ContextVar[Detour] = ContextVar("detour")
 _FLOAT32: ContextVar[bool] = ContextVar("float32", default=False)
-_LOADED: "WeakValueDictionary[str, Backbone]" = WeakValueDictionary()
+_LOADED: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
 _BUILDING = Lock()
 
 

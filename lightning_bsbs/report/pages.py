@@ -15,7 +15,7 @@ def page(template: str, **values: Any) -> str:
     return environment.get_template(f"{template}.html.jinja").render(**values)
 
 
-def as_url(png: "Figure | bytes") -> str:
+def as_url(png: Figure | bytes) -> str:
     if not isinstance(png, bytes):
         png.savefig(buffer := io.BytesIO(), format="png")
         png = buffer.getvalue()

@@ -181,7 +181,7 @@ def _compose(first: Resampled, then: Resampled) -> Resampled:
     )
 
 
-def _remembered(job: "Job") -> Resampled:
+def _remembered(job: Job) -> Resampled:
     import joblib
 
     libraries = ["numpy", "scipy", "sklearn", "imblearn"] + ["torch"] * hasattr(job.sampler, "steps")

@@ -240,7 +240,7 @@ def _seeded(sampler: Any, seed: int) -> Any:
         return sampler
     try:
         copy = clone(sampler)
-    except (TypeError, RuntimeError, AttributeError):  # it holds what cannot be copied, or breaks the conventions
+    except TypeError, RuntimeError, AttributeError:  # it holds what cannot be copied, or breaks the conventions
         copy = shallow_copy(sampler)
         if getattr(copy, "random_state", 0) is None:
             copy.random_state = seed

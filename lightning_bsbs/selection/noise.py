@@ -47,7 +47,7 @@ class Noise:
         """The tensor of a batch that gets the noise."""
         try:
             x = first_floats(batch if self.key is None else batch[self.key])
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             x = None
         if x is None:
             where = "in the batch" if self.key is None else f"under the key {self.key!r} of the batch"

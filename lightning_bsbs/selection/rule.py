@@ -43,7 +43,7 @@ class Plan:
     figures: dict[str, float] = field(default_factory=dict)
     """What the rule wants TensorBoard to show."""
 
-    def first(self, count: int) -> "Plan":
+    def first(self, count: int) -> Plan:
         weights, extra = (None if own is None else own[:count] for own in (self.weights, self.extra))
         return Plan(self.rows[:count], weights, extra, self.figures)
 

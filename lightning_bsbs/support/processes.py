@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ import torch.distributed as dist
 
 from lightning_bsbs.errors import UsageError
 
-T = TypeVar("T")
 _alone = False
 
 
@@ -27,7 +26,7 @@ def world() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
 
 
-def once(compute: Callable[[], T]) -> T:
+def once[T](compute: Callable[[], T]) -> T:
     """Compute on the first process and give all the result, or the user's mistake."""
     rank, size = world()
     if size == 1:

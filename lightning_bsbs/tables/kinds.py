@@ -56,7 +56,7 @@ class Feature:
     """Whether later files should keep the column as it was typed."""
 
     @classmethod
-    def claim(cls, column: pd.Series, reading: Reading) -> "Feature | None":
+    def claim(cls, column: pd.Series, reading: Reading) -> Feature | None:
         """The fitted feature, or None if the column is not of this kind."""
         return left_out(column, "lists or records") if holds_lists(column) else None
 
@@ -69,7 +69,7 @@ class Feature:
         """The output columns, in the order of `levels`."""
         return iter(())
 
-    def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> "Feature":
+    def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> Feature:
         """The feature again, where the rows were drawn by their class from a longer table.
 
         Rare rows were likelier to be drawn, so whether a value repeats among these rows must decide nothing: it would

@@ -55,13 +55,13 @@ def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     schema = pa.schema(field.with_type(_roomy(field.type)) for field in first.schema)
     with pa.parquet.ParquetWriter(file, schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(pa.table(list(map(_cast, table.columns, schema)), schema=schema))
+            writer.write_table(pa.table(list(map(_cast, table.columns, schema, strict=True)), schema=schema))
 
 
 def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     try:
         return column.cast(field.type)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         raise UsageError(
             f"Column {field.name!r} starts as {field.type} and goes on as {column.type}, which Parquet cannot hold. "
             "Write CSV, or do not carry it through."
@@ -79,7 +79,7 @@ def _array(column: pd.Series) -> pa.Array:
     """A column that has no one type, such as a sheet's numbers and words, becomes text."""
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return pa.array(column.map(str, na_action="ignore"), from_pandas=True)
 
 

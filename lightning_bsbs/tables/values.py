@@ -85,7 +85,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
         codes, cells = pd.factorize(column)
         text = pa.table({"cells": pd.Series(cells).astype(str)})[0].cast(pa.string())
         return codes, pc.utf8_trim_whitespace(pa.concat_arrays([*text.chunks, pa.array([""])]))
-    except (TypeError, NotImplementedError, UnicodeError):
+    except TypeError, NotImplementedError, UnicodeError:
         raise UsageError(f"Column {column.name!r} holds lists or bytes. Name it in --data.drop.") from None
 
 

@@ -57,7 +57,7 @@ def log_losses(module: LightningModule, losses: Tensor, weights: Tensor | None =
     return callback.steps.reduce(losses, None if weights is None else weights.flatten())
 
 
-def selection_of(module: LightningModule) -> "BSBSCallback | None":
+def selection_of(module: LightningModule) -> BSBSCallback | None:
     try:
         callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
     except RuntimeError:  # called outside a Trainer
@@ -147,7 +147,7 @@ class BSBSCallback(Callback):
         self._random_state: Tensor | None = None
 
     @classmethod
-    def together(cls, callbacks: Sequence["BSBSCallback"]) -> Self:
+    def together(cls, callbacks: Sequence[BSBSCallback]) -> Self:
         """One callback for a stack of models, each under its own rule. Those with noise must agree on it."""
         joint = cls(noise=next((callback.noise for callback in callbacks if callback.noise), None))
         joint.named, joint.rules = True, [callback.rules[0] for callback in callbacks]

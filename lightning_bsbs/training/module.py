@@ -129,7 +129,7 @@ class ImbalancedClassifier(Scorer):
         self._resumed = Predictor.from_state(read_checkpoint(checkpoint)["state_dict"][STATE], self.network)
         return self._resumed
 
-    def sequel(self, predictor: Predictor) -> "ImbalancedClassifier":
+    def sequel(self, predictor: Predictor) -> ImbalancedClassifier:
         """A module that trains this predictor by its own recipe, with our loss and aim."""
         module = ImbalancedClassifier(loss=self.loss, aim=self.aim, costs=self.costs, calibrate=self.untuned.calibrate)
         module._adopt(predictor)
