@@ -13,7 +13,7 @@ from lightning_bsbs import predict
 from lightning_bsbs.compare import cells, compare
 from lightning_bsbs.nets import TableNet
 from tests.kit import bsbs, latest_run
-from tests.releases.store import RUNS, draw_images
+from tests.releases.store import RUNS, as_stored, draw_images
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/grid.yaml"))
 
@@ -22,23 +22,37 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/grid.yam
 def release(request, tmp_path, clean_slate):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
     draw_images()
+    with as_stored():
+        yield
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_a_checkpoint_predicts_what_it_did(run):
-    if not Path(run).exists():
-        pytest.skip("that release had no such model")
+def stored_with(*runs):
+    """Each of these runs with each release that had such a model."""
+    pairs = [pytest.param(own, run, id=f"{own.name}-{run}") for own in RELEASES for run in runs if (own / run).exists()]
+    return pytest.mark.parametrize(("release", "run"), pairs, indirect=["release"])
+
+
+@stored_with(*RUNS)
+def test_a_checkpoint_predicts_what_it_did(release, run):
     source = yaml.safe_load(Path(run, "config.yaml").read_text())["data"]["path"]
     then = pd.read_csv(f"{run}/predictions.csv")
     pd.testing.assert_frame_equal(predict(f"{run}/last.ckpt", source), then, atol=1e-4, check_dtype=False)
 
 
-@pytest.mark.parametrize("run", ["table", "images"])
-def test_a_run_goes_on_from_its_config_and_checkpoint(run, tmp_path):
-    args = "--config", f"{run}/config.yaml", "--ckpt_path", f"{run}/last.ckpt", "--trainer.max_epochs", 3
+@stored_with(*(run for run in RUNS if run not in ("boosted", "tuned_photos")))  # those have no epoch left
+def test_a_run_goes_on_from_its_config_and_checkpoint(release, run, tmp_path):
+    epochs = yaml.safe_load(Path(run, "config.yaml").read_text())["trainer"]["max_epochs"]
+    args = "--config", f"{run}/config.yaml", "--ckpt_path", f"{run}/last.ckpt", "--trainer.max_epochs", epochs + 1
     assert bsbs("fit", *args) == 0
     then, now = (torch.load(folder / "last.ckpt") for folder in (Path(run), latest_run(tmp_path) / "checkpoints"))
-    assert now["global_step"] == then["global_step"] * 3 / 2
+    assert now["global_step"] == then["global_step"] * (epochs + 1) / epochs
+
+
+@stored_with("long", "columns", "text", "frozen_photos", "listings")
+def test_a_checkpoint_finds_the_rows_that_validated_it(release, run, tmp_path):
+    assert bsbs("validate", "--ckpt_path", f"{run}/last.ckpt", "--config", f"{run}/config.yaml") == 0
+    then, now = (json.loads((folder / "metrics.json").read_text()) for folder in (Path(run), latest_run(tmp_path)))
+    assert now["val/brier"] == pytest.approx(then["val/brier"], abs=1e-4)
 
 
 @pytest.mark.parametrize("release", RELEASES[:1], indirect=True)
