@@ -14,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.errors import listed
 from lightning_bsbs.inputs.raw import table_of
 from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
@@ -24,7 +25,7 @@ from lightning_bsbs.support.scratch import Spool
 from lightning_bsbs.tables.options import check_size
 
 FORKS = sys.platform == "linux"
-"""Whether loader workers are forked. From Python 3.14 on, that has to be asked for."""
+"""Whether loader workers are forked. Python does so only on request."""
 MOST_NOTES = 20
 SCORED_ROWS = 8192
 """Table rows, over all members, in one batch that is only scored."""
@@ -48,7 +49,9 @@ class Part:
     """The class mix that they stand for, where it is not their own."""
     notes: tuple[str, ...] = ()
     cells: dict[str, pd.Series] | None = None
-    """The features as the user gave them, where predictions are to be explained."""
+    """The features as the user gave them: of a fit's rows, and of those whose predictions are to be explained."""
+    new: np.ndarray | None = None
+    """For each of the source's rows, whether its group is new to the model."""
 
     @property
     def order(self) -> np.ndarray:
@@ -60,16 +63,19 @@ class Part:
 
     def counted(self) -> Part:
         """With a note of the rows that have no label."""
-        if not (unlabelled := self.samples.count(np.flatnonzero(self.y < 0))):
+        if not (unlabelled := self.samples.count(rows := np.flatnonzero(self.y < 0))):
             return self
-        return replace(self, notes=(*self.notes, f"{unlabelled:,} rows have no label and are left out."))
+        where = f"{self.samples.origin.name} {listed(self.samples.origin.iloc[rows[:6]], 5)}"
+        return replace(self, notes=(*self.notes, f"{unlabelled:,} rows have no label and are left out: {where}."))
 
     def take(self, rows: np.ndarray) -> Part:
         """Just these rows in memory, as if the source had no others."""
         assert isinstance(self.rows, TensorRows)
         y, inside = self.y[rows], np.isin(rows, self.order, kind="table")
         own = TensorRows(self.rows.x[rows], y, self.rows.levels, self.rows.hashes[rows])
-        return replace(self, rows=own, samples=self.samples.take(rows), y=y, layout=np.flatnonzero(inside)[None])
+        cells = self.cells and {name: column.take(rows) for name, column in self.cells.items()}
+        samples = self.samples.take(rows)
+        return replace(self, rows=own, samples=samples, y=y, layout=np.flatnonzero(inside)[None], cells=cells)
 
     def of_inputs(self, x: np.ndarray, layout: np.ndarray | None = None) -> Part:
         """Other stored rows of the same kind, without labels."""
@@ -105,7 +111,7 @@ class Part:
 
     def truth(self) -> Truth:
         weights = np.ones(len(self.y)) if self.samples.weights is None else self.samples.weights
-        truth = Truth(self.y, weights, self.samples.groups).take(self.order)
+        truth = Truth(self.y, weights, self.samples.groups, self.new).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
 
     def whereabouts(self, rows: np.ndarray, names: list[Any]) -> pd.DataFrame:

@@ -129,6 +129,7 @@ def prepare(
     if needs.names_encoders and not earlier and (idle := set(needs.encoders) - used_encoders):
         raise NoEffect(f"--model.encoder {idle.pop()}", "on data without the text or images that it reads")
     whole, settings = part_of(samples, y, encoder, options).counted(), _settings(samples, sources, options, seed)
+    whole = replace(whole, cells=encoder.cells(samples))
     if earlier and earlier.fingerprint == whole.fingerprint() and earlier.settings in (None, settings):
         split = _still_valid(earlier.split, whole, used)
     marks, learnt = encoder.marks(whole.rows), split >= splits.TRAIN

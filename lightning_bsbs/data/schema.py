@@ -61,6 +61,12 @@ class Schema:
     """Where `split` is of some rows only, the number of all. Then come the places of those, and what they stand for."""
     places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     stands_for: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    id_column: str | None = None
+    """A column of repeating IDs that gives the `groups`, where the user named none."""
+
+    @property
+    def group_column(self) -> str | None:
+        return self.roles.get("group", self.id_column)
 
     def matches(self, other: Schema) -> bool:
         return self.fingerprint == other.fingerprint and np.array_equal(self.split, other.split)

@@ -13,13 +13,15 @@ class Truth(NamedTuple):
     weights: np.ndarray
     """How many real rows each stands for."""
     groups: np.ndarray | None = None
+    new: np.ndarray | None = None
+    """Marks the rows whose group the model that scored them was not trained on."""
 
     @classmethod
     def of(cls, y: np.ndarray) -> Truth:
         return cls(y, np.ones(len(y)))
 
     def take(self, rows: np.ndarray) -> Truth:
-        return Truth(self.y[rows], self.weights[rows], None if self.groups is None else self.groups[rows])
+        return Truth._make(None if own is None else own[rows] for own in self)
 
     def mix(self, classes: int) -> np.ndarray:
         """Each class's share."""

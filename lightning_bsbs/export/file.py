@@ -52,7 +52,8 @@ def export(predictor: Predictor, output: Path) -> str:
     made_up = [(port, name, values) for port in own for name, values in port.examples(rng, rows).items()]
     order = {name: place for place, name in enumerate(encoder.columns[0])}
     examples = {name: values for _, name, values in sorted(made_up, key=lambda one: order.get(one[1], -1))}
-    for name in [*examples.keys() & OUTPUTS, *[ports.IMAGE] * (len(examples) < len(made_up))]:
+    taken = [*OUTPUTS, *[ports.IMAGE] * (encoder.reads == "images")]
+    for name in order.keys() & taken:
         raise UsageError(f"The file needs the name {name!r} for itself. Rename that column, and fit again.")
 
     with in_float32(), tempfile.TemporaryDirectory() as folder:
@@ -103,7 +104,9 @@ def _ports(encoder: Encoder) -> list[ports.Port]:
     alike: dict[Any, list[Quantity]] = {}
     for feature in encoder.table.features:
         if isinstance(feature, Quantity):
-            alike.setdefault((feature.kind, *getattr(feature, "cycles", ())), []).append(feature)
+            alike.setdefault(
+                (feature.kind, getattr(feature, "trend", None), *getattr(feature, "cycles", ())), []
+            ).append(feature)
     found += [ports.Quantities(own, [encoder.sources[one.name] for one in own]) for own in alike.values()]
     if categories := [feature for feature in encoder.table.features if isinstance(feature, Category)]:
         found.append(ports.Categories(categories, [encoder.sources[one.name][0] for one in categories]))

@@ -18,13 +18,13 @@ from lightning_bsbs.inputs.arrays import ArrayEncoder
 from lightning_bsbs.inputs.images import ImageEncoder, normalised
 from lightning_bsbs.inputs.photos import Photos
 from lightning_bsbs.pretrained import Detour
-from lightning_bsbs.tables.kinds import Category, Date, Number, Quantity
+from lightning_bsbs.tables.kinds import Category, Date, Duration, Interval, Number, Quantity
+from lightning_bsbs.tables.kinds.date import DAY
 from lightning_bsbs.tables.options import AUTOMATIC
 from lightning_bsbs.tables.spelling import BOOLEANS
 from lightning_bsbs.tables.values import GAPS
 
 IMAGE = "image"
-DAY = 86_400
 Output = tuple[Tensor, list[int]]
 """Some columns, and their places in the network's row."""
 
@@ -71,7 +71,14 @@ class Quantities(Port):
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         found = {}
         for feature in self.features:
+            if isinstance(feature, Interval):
+                starts = rng.uniform(10_000, 20_000, rows)
+                ends = starts + rng.uniform(*feature.usual or (0, 1), rows)
+                found |= {feature.start.name: (starts * DAY).round(), feature.end.name: (ends * DAY).round()}
+                continue
             median, mean, deviation = feature.scales[0]
+            if isinstance(feature, Date) and feature.usual:
+                median, mean, deviation = feature.usual[0], float(np.mean(feature.usual)), float(np.ptp(feature.usual))
             values = rng.normal(mean, deviation, rows).clip(*feature.usual or (None, None))
             choices: list[Any] = [
                 values,
@@ -89,11 +96,11 @@ class Quantities(Port):
         return found
 
     def outputs(self, inputs: dict[str, Tensor]) -> Iterator[Output]:
-        values = torch.stack([inputs[feature.name] for feature in self.features], 1)
+        values = torch.stack([_values(feature, inputs) for feature in self.features], 1)
         scales = values.new_tensor([feature.scales for feature in self.features]).permute(1, 2, 0)
         usual = values.new_tensor([feature.usual or [0, 0] for feature in self.features]).T
         flagged = replace(self.features[0], flagged=True)
-        *parts, gaps = flagged.scaled(values / DAY if self._kind is Date else values, scales, usual)
+        *parts, gaps = flagged.scaled(values, scales, usual)
         for part, columns in enumerate(parts):
             yield columns, [places[part] for places in self.places]
         if chosen := [at for at, feature in enumerate(self.features) if feature.flagged]:
@@ -109,7 +116,7 @@ class Quantities(Port):
     def cells(self, values: np.ndarray, folder: Path) -> Any:
         if self._kind is Number:
             return values
-        return pd.to_datetime(values, unit="s") if self._kind is Date else pd.to_timedelta(values, unit="s")
+        return pd.to_timedelta(values, unit="s") if self._kind is Duration else pd.to_datetime(values, unit="s")
 
     @property
     def _kind(self) -> type[Quantity]:
@@ -188,6 +195,13 @@ class Encoded(Pictures):
     def outputs(self, inputs: dict[str, Tensor]) -> Iterator[Output]:
         images = self.photos.fitted(self._scaled(inputs))
         yield torch.cat(self.photos.pool(images[:, None], Detour()), 1), self.places
+
+
+def _values(feature: Quantity, inputs: dict[str, Tensor]) -> Tensor:
+    """In the feature's own unit. The file takes dates as Unix seconds."""
+    if isinstance(feature, Interval):
+        return _values(feature.end, inputs) - _values(feature.start, inputs)
+    return inputs[feature.name] / DAY if isinstance(feature, Date) else inputs[feature.name]
 
 
 def _code(name: str) -> str:

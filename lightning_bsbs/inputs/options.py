@@ -31,7 +31,8 @@ class DataOptions:
         dataset: Built-in data in place of a path: digits, or the paper's ozone, adult, credit or mnist:DIGIT.
         image: The column of image paths, relative to the table's folder.
         group: A column, such as the patient, whose rows stay on one side of every split.
-        time: A column of dates or numbers. The latest rows validate.
+        time: A column of dates or numbers, so that scores come from rows that are later than those trained on. By
+            default one is looked for, and used if later rows prove harder than shuffled ones. none turns that off.
         gap: The time left out before the validation rows: days, a duration such as 12h, or the column's own units.
         weight: A column that says how many real rows each row stands for. Rows of weight 0 are left out.
         mix: The class shares in use, where they differ from the data's: `{label: share}`, or just the share of the
@@ -117,12 +118,21 @@ class DataOptions:
         require(
             self.path is None or self.dataset is None, "--data.dataset", self.dataset, "left out beside --data.path"
         )
-        self.refuse(["gap"] if self.time is None else [], "without --data.time")
+        self.refuse(["gap"] if "time" not in self.roles else [], "without --data.time")
         self.reading = tables.Reading(*(getattr(self, name) for name in READING))
 
     @property
     def roles(self) -> dict[str, str]:
-        return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+        return {
+            role: name
+            for role in ROLES
+            if (name := getattr(self, role)) is not None and (role != "time" or not self.timeless)
+        }
+
+    @property
+    def timeless(self) -> bool:
+        """Whether the user has said that no column dates the rows."""
+        return str(self.time).casefold() == "none" and self.time is not None
 
     @property
     def verbatim(self) -> list[str]:

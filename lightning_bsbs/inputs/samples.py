@@ -71,6 +71,10 @@ class Samples:
     stands_for: np.ndarray | None = None
     """And how many of the table's rows each stands for. The `weights` include it."""
     census: Census | None = None
+    time_column: str | None = None
+    """The name of the column that the `times` are from. It stays among the inputs."""
+    id_columns: tuple[str, ...] = ()
+    """Columns of repeating IDs that tell the class, the most telling first."""
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -198,14 +202,16 @@ def _from_table(
     columns = {role: frame[tables.find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
     groups, group_notes = read_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
-    aside = [column.name for column in columns.values() if column.name not in features]
+    aside = [column.name for role, column in columns.items() if role != "time" and column.name not in features]
+    times = tables.as_times(columns["time"], reading) if "time" in columns else None
     samples = Samples(
         "table",
         frame.drop(columns=aside) if aside else frame,
         pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
         labels=columns.get("target"),
         groups=groups,
-        times=_complete(columns["time"], tables.as_times(columns["time"], reading)) if "time" in columns else None,
+        times=times if times is None else _complete(columns["time"], times) if "time" in roles else filled_times(times),
+        time_column=str(columns["time"].name) if "time" in columns else None,
         weights=_weights(tables.as_numbers(columns["weight"], reading), frame.index) if "weight" in columns else None,
         ids=tables.as_ids(columns["id"]) if "id" in columns else None,
         notes=tuple(group_notes),
@@ -278,6 +284,12 @@ def _complete(column: pd.Series, values: np.ndarray) -> np.ndarray:
             f"Column {column.name!r} needs a value in every row, but line {column.index[gaps][0]} has none."
         )
     return values
+
+
+def filled_times(times: np.ndarray) -> np.ndarray | None:
+    """With the earliest time in each gap. None if there are only gaps."""
+    gaps = pd.isna(times)
+    return None if gaps.all() else np.where(gaps, times[~gaps].min(), times)
 
 
 def _weights(values: np.ndarray, lines: pd.Index) -> np.ndarray:

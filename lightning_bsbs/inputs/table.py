@@ -40,14 +40,16 @@ class TableEncoder(Encoder):
 
     @classmethod
     def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
-        encoder = cls.of(samples.inputs, options, needs, samples.stands_for)
+        encoder = cls.of(samples.inputs, options, needs, samples)
         encoder.table.require_columns()
         return encoder
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs, stands_for: np.ndarray | None = None) -> Self:
-        named = {name: columns_in(frame, getattr(options, name)) for name in COLUMN_OPTIONS}
-        table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible, stands_for=stands_for)
+    def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs, samples: Samples | None = None) -> Self:
+        named: dict[str, Any] = {name: columns_in(frame, getattr(options, name)) for name in COLUMN_OPTIONS}
+        if samples is not None:
+            named |= {"stands_for": samples.stands_for, "time": samples.time_column, "ids": samples.id_columns}
+        table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible)
         texts = [column for feature, column in table.find_columns(frame) if feature.kind == "text"]
         return cls(table, needs.reads_codes, text_vectors(texts, options, needs))
 
@@ -63,7 +65,13 @@ class TableEncoder(Encoder):
         kept = [frame[name].array for name in _kept(frame, options)]
         copies = find_copies(kept, y, among)
         rest = np.flatnonzero(~copies)
-        features = [frame[name].array for name in compared_columns(frame.take(rest[:100_000]), options)]
+        lines = np.ptp(samples.origin) + 1 if samples.origin.dtype.kind == "i" else 0
+        head = frame.take(rest[:100_000])
+        features = [
+            frame[name].array
+            for name in _kept(frame, options)
+            if name == samples.time_column or not _is_row_number(head[name], max(among, lines))
+        ]
         if len(features) < len(kept):
             features = [own.take(rest) for own in features] if copies.any() else features
             copies[rest] = find_copies(features, y[rest], among * len(rest) // len(y))
@@ -145,7 +153,7 @@ class TableEncoder(Encoder):
         return notes + [
             f"Column {name!r} is empty, or has only values that are new to the model."
             for name in self.table.columns
-            if name in unknown or some[name_key(name)].isna().to_numpy().all()
+            if name in unknown or name_key(name) not in some or some[name_key(name)].isna().to_numpy().all()
         ]
 
     def date_orders(self, samples: Samples, options: DataOptions) -> dict[str, bool]:
@@ -179,9 +187,10 @@ class TableEncoder(Encoder):
 
 
 def compared_columns(frame: pd.DataFrame, options: DataOptions) -> list[str]:
-    """Those in which a copy equals its original."""
+    """The columns by which a long table's sample keeps copies together: none that may be an ID or is the time."""
     texts = set(map(name_key, columns_in(frame, options.text)))
-    return [name for name in _kept(frame, options) if name_key(name) in texts or not _is_id(frame[name])]
+    kept = [name for name in _kept(frame, options) if name_key(name) != name_key(options.roles.get("time", ""))]
+    return [name for name in kept if name_key(name) in texts or not _is_id(frame[name])]
 
 
 def _kept(frame: pd.DataFrame, options: DataOptions) -> list[str]:
@@ -189,8 +198,18 @@ def _kept(frame: pd.DataFrame, options: DataOptions) -> list[str]:
     return [name for name in frame if name_key(name) not in dropped and not holds_lists(frame[name])]
 
 
+def _is_row_number(column: pd.Series, rows: int) -> bool:
+    """Whether it counts the `rows` of its table, as 17 or R0017 do. Copies may differ in such a column only."""
+    if not _is_id(column):
+        return False
+    numbers = (
+        column if column.dtype.kind in "iuf" else column.astype(str).str.extract(r"(\d{1,15})\D*$")[0].astype(float)
+    )
+    return bool(numbers.count() == column.count() and numbers.max() - numbers.min() < 3 * rows)
+
+
 def _is_id(column: pd.Series) -> bool:
-    """Whole numbers or short texts that hardly ever repeat. Copies may differ in such a column."""
+    """Whole numbers or short texts that hardly ever repeat."""
     cells = column.dropna().head(100)
     plain = (cells % 1 == 0).all() if cells.dtype.kind in "iuf" else (cells.astype(str).str.count(" ") < 2).all()
     return bool(plain) and column.nunique() >= 0.95 * column.count() and not (holds_dates(column) or is_prose(column))

@@ -212,7 +212,7 @@ def _tune_f1(log_probs: np.ndarray, truth: Truth, lean: np.ndarray) -> np.ndarra
     One strength for all classes, and a curve smoothed over neighbouring strengths, keep a few rare rows from
     deciding it.
     """
-    classes, (y, weights, _) = len(lean), truth
+    classes, (y, weights, *_) = len(lean), truth
     actual, sizes = np.bincount(y, weights, classes), np.bincount(y)
     if classes == 2:
         shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(actual.argmin())

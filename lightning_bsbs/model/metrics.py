@@ -73,7 +73,7 @@ def over_classes(own: ByClass) -> dict[str, float]:
 
 
 def rates(outcome: Outcome) -> ByClass:
-    classes, (y, weights, _) = outcome.log_probs.shape[1], outcome.truth
+    classes, (y, weights, *_) = outcome.log_probs.shape[1], outcome.truth
     hits = np.bincount(y, weights * (outcome.predictions == y), classes)
     actual, called = np.bincount(y, weights, classes), np.bincount(outcome.predictions, weights, classes)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -1,7 +1,7 @@
 """From a table's columns to the float32 matrix that a network reads."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from itertools import count
 from typing import Any, Self
@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
-from lightning_bsbs.tables.kinds import KINDS, Category, Date, Feature, Text, left_out
+from lightning_bsbs.tables.kinds import KINDS, Category, Date, Feature, Interval, Text, left_out
 from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
 
@@ -25,6 +25,8 @@ class Encoder:
     """Turns a table into standardised numbers followed by category codes. It reads no labels."""
 
     features: list[Feature]
+    time: str | None = None
+    """The column that dates the rows. New rows may come without it."""
 
     @classmethod
     def fit(
@@ -37,8 +39,15 @@ class Encoder:
         text: Sequence[str] = (),
         finds_text: bool = True,
         stands_for: np.ndarray | None = None,
+        time: str | None = None,
+        ids: Sequence[str] = (),
     ) -> Self:
-        """Decide how to read each column, and learn its scale or its categories. Rows of a sample stand for more."""
+        """Decide how to read each column, and learn its scale or its categories. Rows of a sample stand for more.
+
+        Args:
+            time: The column that dates the rows.
+            ids: Columns of repeating IDs. They are categories, of which none is pooled with the unseen ones.
+        """
         dropped = {find_column(features, name, "--data.drop") for name in drop}
         forced = {find_column(features, name, "--data.categorical") for name in categorical}
         texts = {find_column(features, name, "--data.text") for name in text}
@@ -54,12 +63,18 @@ class Encoder:
                 return left_out(column, "named in --data.drop")
             if column.name in texts:
                 return Text.of(column)
+            if column.name in ids:
+                return Category.of(column, pools=False)
             declared = isinstance(column.dtype, pd.CategoricalDtype) and is_numeric_dtype(column.cat.categories)
             if declared or column.name in forced:
                 return Category.of(column)
             return next(feature for kind in kinds if (feature := kind.claim(column, reading)))
 
-        return cls(all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM))
+        fitted = all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM)
+        if time is None:
+            return cls(fitted)
+        named = dropped | forced | texts
+        return cls(_without_trends(fitted, features, time, reading, keeps_time=time not in named), time)
 
     def require_columns(self) -> None:
         if not self.columns:
@@ -77,7 +92,7 @@ class Encoder:
 
         jobs = [
             (feature, column, [next(codes if level else numbers) for level in feature.levels])
-            for feature, column in self.find_columns(frame)
+            for feature, column in self.find_columns(frame, reading=reading)
         ]
         all_or_refuse(lambda job: write(*job), jobs, len(frame) > THREADS_FROM)
         return x
@@ -87,7 +102,9 @@ class Encoder:
         first = {name: place for place, name in reversed(list(enumerate(self.sources)))}
         used = [feature for feature in self.features if feature.kind and not isinstance(feature, Category)]
         odd = [one for one in used if not (one.name in first and one.looks_plain(x[:, first[one.name]]))]
-        notes = [note for one, column in self.find_columns(frame, odd) for note in one.odd_cells(column, reading)]
+        notes = [
+            note for one, column in self.find_columns(frame, odd, reading) for note in one.odd_cells(column, reading)
+        ]
         more = len(notes) - MOST_NOTES
         return notes[:MOST_NOTES] + [f"{more:,} more such notes are not shown."] * (more > 0)
 
@@ -113,44 +130,69 @@ class Encoder:
     @property
     def columns(self) -> list[str]:
         """The input columns that `transform` needs."""
-        return [feature.name for feature in self.features if feature.kind]
+        return list(dict.fromkeys(name for feature in self.features for name in feature.inputs))
 
     @property
     def text_columns(self) -> list[str]:
         """The input columns that later files should keep as text."""
-        return [feature.name for feature in self.features if feature.verbatim]
+        return list(dict.fromkeys(name for feature in self.features if feature.verbatim for name in feature.inputs))
 
     def describe(self) -> list[tuple[str, str]]:
         """Every input column, with how it was read or why it was left out."""
         return [(feature.name, feature.note) for feature in self.features]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"features": [{"kind": feature.kind, **asdict(feature)} for feature in self.features]}
+        return {"features": [{"kind": feature.kind, **asdict(feature)} for feature in self.features], "time": self.time}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        """Each kind takes its own fields, and the default for any that an earlier release did not store."""
-        kinds, features = {kind.kind: kind for kind in KINDS}, []
-        for stored in state["features"]:
-            kind = kinds[stored["kind"]]
-            features.append(kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored}))
-        return cls(features)
+        kinds = {kind.kind: kind for kind in (*KINDS, Interval)}
+        return cls([kinds[stored["kind"]].from_state(stored) for stored in state["features"]], state.get("time"))
 
     def _outputs(self) -> list[tuple[int, str]]:
         outputs = [(level, feature.name) for feature in self.features for level in feature.levels]
         return sorted(outputs, key=lambda output: output[0] > 0)
 
-    def find_columns(self, frame: pd.DataFrame, only: list[Feature] | None = None) -> list[tuple[Feature, pd.Series]]:
+    def find_columns(
+        self, frame: pd.DataFrame, only: list[Feature] | None = None, reading: Reading = AUTOMATIC
+    ) -> list[tuple[Feature, pd.Series]]:
         """Each used feature with its column. A name in another spelling counts, unless it is another feature's."""
         found = {str(name): name for name in frame.columns.tolist()}
         spare = sorted(found.keys() - {feature.name for feature in self.features})
         for name in set(self.columns) - found.keys():
             if len(alike := among(spare, [name])) == 1:
                 found[name] = found[alike.pop()]
-        if missing := [name for name in self.columns if name not in found]:
+        if missing := [name for name in self.columns if name not in found and name != self.time]:
             near = get_close_matches(missing[0], spare, n=1)
             raise UsageError(
                 f"The model was trained with {listed(map(repr, missing))}, which the table lacks. Add each missing "
                 f"column, empty if need be. {suggest(missing[0], near) if near else ''}".strip()
             )
-        return [(one, frame[found[one.name]]) for one in (self.features if only is None else only) if one.kind]
+        used = [one for one in (self.features if only is None else only) if one.kind]
+        columns = {
+            name: frame[found[name]] if name in found else pd.Series(None, frame.index, object, name)
+            for one in used
+            for name in one.inputs
+        }
+        return [(one, one.column_in(columns, reading)) for one in used]
+
+
+def _without_trends(
+    features: list[Feature], frame: pd.DataFrame, time: str, reading: Reading, keeps_time: bool
+) -> list[Feature]:
+    """The features for rows in time: each date gives its cycles and its distance to the `time`, but not its place.
+
+    Later rows lie beyond every place that training has seen.
+    """
+    clock = Date.of_time(frame[time], reading) if keeps_time else None
+    found = []
+    for feature in features:
+        column = frame[feature.name]
+        if feature.name == time and keeps_time:
+            found.append(clock[0].fitted(column, clock[1], "none") if clock else left_out(column, "the time"))
+        elif isinstance(feature, Date) and clock:
+            date, parsed = Date(feature.name, "date").reading(column, reading)
+            found += [date.fitted(column, parsed, "none"), Interval.between(clock[0], date, frame, reading)]
+        else:
+            found.append(feature)
+    return found

@@ -235,6 +235,13 @@ def holds_dates(column: pd.Series) -> bool:
     return has_digits(cells) and any(parse_dates(cells, dayfirst).share > 0.8 for dayfirst in (True, False))
 
 
+def unix_unit(values: np.ndarray) -> float | None:
+    """The seconds in the unit in which nearly all these numbers are Unix times from 1990 to 2100, if there is one."""
+    known = values[np.isfinite(values)]
+    low, high = np.quantile(known, [0.01, 0.99]) if len(known) else (0, 0)
+    return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if low * unit > 6.3e8 and high * unit < 4.1e9), None)
+
+
 def as_numbers(column: pd.Series, reading: Reading = AUTOMATIC) -> np.ndarray:
     """The column as float64, with NaN for gaps."""
     return parse_numbers(column, reading.decimal).checked(column)

@@ -1,0 +1,109 @@
+"""A column of dates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from lightning_bsbs.support.arrays import namespace
+from lightning_bsbs.tables.kinds.base import Feature, left_out
+from lightning_bsbs.tables.kinds.quantity import Quantity
+from lightning_bsbs.tables.options import Reading
+from lightning_bsbs.tables.outliers import drawn_in, usual_range
+from lightning_bsbs.tables.values import Parsed, holds_dates, parse_dates, parse_numbers, unix_unit
+
+DAY, YEAR = 86_400, 365.2425
+CYCLES = {"year": YEAR, "week": 7.0, "day": 1.0}
+GENERATION = 25 * YEAR
+"""Dates that span more days than this, as dates of birth do, say how old something is and not when the row happened."""
+PLACEHOLDER = 50 * YEAR
+"""A date that lies farther than this from those of training, such as 9999-12-31, stands for something else."""
+
+
+@dataclass
+class Date(Quantity):
+    """A date's place in time, and in the year, the week and the day. Values are days since 1970."""
+
+    cycles: list[str] = field(default_factory=list)
+    dayfirst: bool | None = None
+    trend: Literal["continued", "bounded", "none"] = "continued"
+    """What becomes of its place in time beyond the training range: it is read as just beyond, or as the middle of the
+    range, since the last days of training say little of later ones. With "none", only the cycles are features."""
+    unix: float | None = None
+    """For a column of Unix times, the seconds in its unit."""
+
+    kind = "date"
+    verbatim = True
+
+    @classmethod
+    def claim(cls, column: pd.Series, reading: Reading) -> Feature | None:
+        if not holds_dates(column):
+            return None
+        date, parsed = cls(str(column.name), "date").reading(column, reading)
+        return date.fitted(column, parsed, "continued" if span_of(parsed.values) > GENERATION else "bounded")
+
+    @classmethod
+    def of_time(cls, column: pd.Series, reading: Reading) -> tuple[Self, Parsed] | None:
+        """How to read the column that dates the rows, and its values. None if it is a count, such as of cycles."""
+        if holds_dates(column):
+            return cls(str(column.name), "date").reading(column, reading)
+        unit = unix_unit(parse_numbers(column, reading.decimal).values)
+        return cls(str(column.name), "Unix time", unix=unit).reading(column, reading) if unit else None
+
+    def reading(self, column: pd.Series, reading: Reading) -> tuple[Self, Parsed]:
+        """This date with the column's way of writing settled, and the column's values."""
+        parsed = self.parse(column, reading)
+        order = {None: "", True: ", day first", False: ", month first"}[parsed.dayfirst]
+        return replace(self, dayfirst=parsed.dayfirst, note=self.note + order), parsed
+
+    def fitted(self, column: pd.Series, parsed: Parsed, trend: Literal["continued", "bounded", "none"]) -> Feature:
+        days = pd.Series(parsed.values).dropna()
+        # Seen only once, a cycle would be the place in time under another name.
+        span = (days.max() - days.min()) / (1.9 if trend == "none" else 1)
+        cycles = [cycle for cycle, length in CYCLES.items() if span >= length and (days % length).std() > 1e-6]
+        if not (parts := ["time"] * (trend != "none") + [f"time of {cycle}" for cycle in cycles]):
+            return left_out(column, "a date with no cycle that repeats")
+        date = replace(self, cycles=cycles, trend=trend, note=f"{self.note}: {', '.join(parts)}", scales=[])
+        return date.scaled_to(column, parsed)
+
+    def parse(self, column: pd.Series, reading: Reading) -> Parsed:
+        if self.unix and not holds_dates(column):
+            numbers = parse_numbers(column, reading.decimal)
+            return numbers._replace(values=numbers.values * self.unix / DAY)
+        dates = parse_dates(column, reading.dayfirst, usual=self.dayfirst)
+        return dates._replace(values=(dates.values - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+
+    def parts(self, values: Any, usual: Any) -> Iterator[Any]:
+        xp = namespace(values)
+        if self.trend == "continued":
+            yield (values := next(super().parts(values, usual)))
+        elif self.trend == "bounded":
+            low, high = usual
+            beyond = xp.maximum(low - values, values - high)
+            yield xp.where((beyond > 0) & (beyond < PLACEHOLDER), (low + high) / 2, drawn_in(values, low, high))
+        for cycle in self.cycles:
+            # As plain numbers, an export would round these to float32.
+            length, turn = (xp.asarray(own, dtype=values.dtype) for own in (CYCLES[cycle], 2 * np.pi / CYCLES[cycle]))
+            yield xp.sin(angle := values % length * turn)
+            yield xp.cos(angle)
+
+    def looks_plain(self, encoded: np.ndarray) -> bool:
+        return self.trend != "none" and super().looks_plain(encoded)
+
+    def wild(self, values: np.ndarray) -> np.ndarray:
+        if self.trend == "continued" or not self.usual:
+            return super().wild(values)
+        return np.maximum(self.usual[0] - values, values - self.usual[1]) >= PLACEHOLDER
+
+    @property
+    def what(self) -> str:
+        order = {None: "", True: " with the day first", False: " with the month first"}[self.dayfirst]
+        return "a Unix time" if self.unix else f"a date{order}"
+
+
+def span_of(days: np.ndarray) -> float:
+    """The days from the first date to the last, without placeholders."""
+    known = days[np.isfinite(days)]
+    return float(np.ptp(usual_range(known))) if len(known) else 0.0
