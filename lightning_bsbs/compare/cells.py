@@ -1,5 +1,6 @@
 """A cell is one remedy on one fold with one seed. Cells train in stacks, and each is kept as a file."""
 
+import hashlib
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
 
@@ -25,7 +25,7 @@ from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.quiet import quietly
 
-FORMAT = 2
+FORMAT = 3
 Record = dict[str, Any]
 
 
@@ -38,7 +38,7 @@ class Stack:
     seed: int
 
     def files(self, folder: Path) -> list[Path]:
-        return [_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
+        return [cell_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
 
     def as_in_format_1(self) -> Stack:
         """With the network for tables that the finished cells of such a folder had, so that all stay comparable."""
@@ -75,12 +75,12 @@ def stored(file: Path) -> Record | None:
 
 
 def store(record: Record, folder: Path) -> None:
-    with replacing(_file(folder, record["remedy"], record["fold"], record["seed"])) as draft:
+    with replacing(cell_file(folder, record["remedy"], record["fold"], record["seed"])) as draft:
         draft.write_text(json.dumps(record))
 
 
-def _file(folder: Path, remedy: str, fold: int, seed: int) -> Path:
-    return folder / f"{joblib.hash(remedy)[:16]}_{fold}_{seed}.json"
+def cell_file(folder: Path, remedy: str, fold: int, seed: int) -> Path:
+    return folder / f"{hashlib.sha256(remedy.encode()).hexdigest()[:16]}_{fold}_{seed}.json"
 
 
 def train_stacks(

@@ -1,22 +1,20 @@
 """Running a comparison: plan the stacks, spread them over cores or GPUs, and go on where a stopped run ended."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 
-from lightning_bsbs.compare.cells import FORMAT, Record, Stack, stackable, store, stored
+from lightning_bsbs.compare.cells import Record, Stack, stackable, store, stored
+from lightning_bsbs.compare.fingerprint import config_text
+from lightning_bsbs.compare.folder import claimed
 from lightning_bsbs.compare.folds import outer_folds
-from lightning_bsbs.compare.grid import Options, Remedy, default_grid, remedies_of, with_equals
+from lightning_bsbs.compare.grid import Options, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.compare.workers import Cluster, Machine, Study
@@ -30,7 +28,6 @@ from lightning_bsbs.inputs.table import TableEncoder
 from lightning_bsbs.model.decision import Aim
 from lightning_bsbs.model.metrics import HEADLINE
 from lightning_bsbs.nets import SmallCNN, TableNet
-from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.console import say
 from lightning_bsbs.support.progress import progress
 from lightning_bsbs.training.module import ImbalancedClassifier
@@ -117,12 +114,12 @@ def compare(
     stacks = [Stack(group, fold, seed) for group in groups for fold in range(len(splits)) for seed in seeds]
 
     workers = remote or (Machine(jobs) if jobs else Machine.fitting(gpus, is_table))
-    identity = {"data": _fingerprint(sources), "config": _fingerprint_of(asked, folds, list(seeds), max_epochs)}
+    handling = {}
     if samples.weights is not None or copies.any():
-        identity["treatment of weights and copies"] = "counted"
+        handling["treatment of weights and copies"] = "counted"
     if encoded:
-        identity["reading of texts and images"] = encoded
-    with _claimed(folder, identity):
+        handling["reading of texts and images"] = encoded
+    with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         records = _train(stacks, Study(sources, splits, max_epochs, accelerator), workers, folder / "cells")
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
@@ -183,56 +180,3 @@ def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder
             records += finished
             reach((len(records) - before) / (total - before))
     return records
-
-
-@contextmanager
-def _claimed(folder: Path, identity: dict[str, str]) -> Iterator[None]:
-    """The folder for this comparison alone: empty, or left by the same one."""
-    marker = folder / "cells" / "run.json"
-    if not marker.exists():
-        taken = [
-            name
-            for name in ("results.csv", "report.html", "winner.yaml", "baseline.yaml", "curves.csv", "tensorboard")
-            if (folder / name).exists()
-        ]
-        require(not taken, "--output", str(folder), f"a folder without {', '.join(taken)}, which would be overwritten")
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(marker.with_suffix(".lock")).acquire(timeout=0)
-    except Timeout:
-        raise UsageError(f"Another comparison is running in {folder}. Wait for it, or name another --output.") from None
-    with lock:
-        if marker.exists():
-            earlier = json.loads(marker.read_text())
-            require(earlier["format"] <= FORMAT, f"The format of {folder}", earlier["format"], "one of this release")
-            if changed := [name for name, value in identity.items() if earlier.get(name) != value]:
-                raise UsageError(
-                    f"{folder} holds a comparison, and the {' and the '.join(changed)} changed since. "
-                    "Name another --output, or remove that folder."
-                )
-        with replacing(marker) as draft:
-            draft.write_text(json.dumps({"format": FORMAT, **identity}))
-        yield
-
-
-def _fingerprint(sources: dict[str, Samples]) -> str:
-    def content(value: Any) -> Any:
-        return pd.util.hash_pandas_object(value).to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
-
-    left = "notes", "scale", "carried", "beside", "places", "stands_for", "census"
-    coded = [
-        replace(one, groups=None if one.groups is None else pd.factorize(one.groups)[0]) for one in sources.values()
-    ]
-    parts = [content(value) for one in coded for name, value in vars(one).items() if name not in left]
-    parts += [content(one.beside) for one in coded if one.beside is not None]
-    images = [Path(file) for samples in sources.values() if samples.kind == "images" for file in samples.inputs]
-    return joblib.hash(
-        [[joblib.hash(part) for part in parts], [file.stat().st_size for file in images if file.exists()]]
-    )
-
-
-def _fingerprint_of(remedies: Sequence[Remedy], *settings: Any) -> str:
-    """Of what decides the results. Where the files lie, and how they are loaded, does not."""
-    free = ("path", "val_path", "test_path", "num_workers", "verbose")
-    options = [({k: v for k, v in one.data.items() if k not in free}, one.model, one.bsbs) for one in remedies]
-    return joblib.hash(json.dumps([options, settings], sort_keys=False, default=repr))

@@ -77,8 +77,22 @@ def test_a_checkpoint_predicts_at_another_mix_and_knows_its_training_rows(run, c
 def test_a_comparison_gives_its_results_again_without_training(monkeypatch):
     then = pd.read_csv("comparison/results.csv")
     monkeypatch.delattr(cells, "_train")
-    assert bsbs("compare", "--config", "grid.yaml", "--output", "comparison") == 0
-    pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[then.columns], then)
+    for _ in ("as it was stored", "as that left it"):
+        assert bsbs("compare", "--config", "grid.yaml", "--output", "comparison") == 0
+        pd.testing.assert_frame_equal(pd.read_csv("comparison/results.csv")[then.columns], then)
+    assert len(list(Path("comparison/cells").glob("*_0.json"))) == len(then)
+
+
+@pytest.mark.parametrize(("file", "old", "new"), [("data.csv", "monthly", "yearly"), ("grid.yaml", "ROS", "RUS")])
+def test_a_comparison_of_other_data_or_options_is_refused_and_left_as_it_was(file, old, new, capsys):
+    def stored():
+        return {file: file.read_bytes() for file in Path("comparison/cells").glob("*.json")}
+
+    then = stored()
+    Path(file).write_text(Path(file).read_text().replace(old, new, 1))
+    assert bsbs("compare", "--config", "grid.yaml", "--output", "comparison") == 2
+    assert f"comparison, and the {'data' if file == 'data.csv' else 'config'} changed" in capsys.readouterr().err
+    assert stored() == then
 
 
 def test_an_unfinished_comparison_goes_on_with_the_network_that_it_began_with(monkeypatch):
