@@ -8,20 +8,46 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import UsageError, listed
 
-SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
+READABLE = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".apng", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".webp", ".avif", ".tga", ".pcx", ".qoi", ".pbm", ".pgm", ".ppm", ".pnm"),
+}
+UNREADABLE = {
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
+    **dict.fromkeys((".raw", ".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".srf", ".sr2"), "camera raw"),
+    **dict.fromkeys((".orf", ".rw2", ".rwl", ".raf", ".pef", ".srw", ".x3f", ".3fr", ".iiq"), "camera raw"),
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "DICOM"),
+    **dict.fromkeys((".svs", ".ndpi", ".czi", ".nd2", ".lif"), "a microscope's own format"),
+    **{f".{name.lower()}": name for name in ("JXL", "JXR", "EXR", "HDR", "PSD", "XCF", "SVG", "FITS", "NII", "NRRD")},
+}
+"""Picture formats by suffix. Pillow opens some of them, but may find only a preview."""
+SUFFIXES = READABLE | UNREADABLE.keys()
 SPLIT_FOLDERS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
 HIDDEN = (".", "__MACOSX")
 MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
+MOST_VALUE = 2.0**32
+"""A pixel beyond this marks a gap, and would overflow in a network."""
+MOST_NAMED = 5
+
+
+class Inspection(NamedTuple):
+    """What decoding an image file shows."""
+
+    side: float = 0
+    grey: bool = False
+    layered: bool = False
+    """Whether it has several frames or pages."""
+    fault: str | None = None
 
 
 def per_file[T](read: Callable[[str], T]) -> Callable[[str], T]:
@@ -53,8 +79,13 @@ def split_folders(folder: Path) -> dict[str, Path]:
 
 
 def list_images(folder: Path) -> pd.DataFrame:
-    """Each image under `folder` as `file`, with its first sub-folder as `label`. Other and hidden files are skipped."""
+    """Each image under `folder` as `file`, with its first sub-folder as `label`. Other and hidden files are skipped.
+
+    So is a picture in an unreadable format that has a readable one of its name beside it, as a camera's raw file does.
+    """
     files = [folder] if folder.is_file() else sorted(_walk(folder))
+    readable = {file.with_suffix("") for file in files if file.suffix.lower() in READABLE}
+    files = [file for file in files if file.suffix.lower() in READABLE or file.with_suffix("") not in readable]
     if not files:
         raise UsageError(f"{folder} holds no images. It needs one sub-folder of images for each class.")
     parts = [file.relative_to(folder).parts for file in files]
@@ -68,15 +99,25 @@ def empty_classes(folder: Path, labels: pd.Series) -> list[str]:
 
 
 def inspect(files: Sequence[str] | np.ndarray) -> pd.DataFrame:
-    """Decode every file once, to name the broken ones. Returns each one's `side` and whether it is `grey`."""
+    """Decode every file once, to name the broken ones. Returns an `Inspection` in each row."""
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         chunks = pool.map(lambda low: [_inspect(file) for file in files[low : low + 256]], range(0, len(files), 256))
-        found = pd.DataFrame([one for chunk in chunks for one in chunk], columns=["side", "grey", "fault"])
+        found = pd.DataFrame([one for chunk in chunks for one in chunk], columns=Inspection._fields)
     broken = found.fault.dropna()
     if len(broken):
-        named = "".join(f"\n  {files[row]}: {fault}" for row, fault in broken.items())
+        # The first of each kind comes before the second of any.
+        turns = broken.groupby(broken.str[:12]).cumcount().sort_values(kind="stable")
+        named = "".join(f"\n  {files[row]!s:.300}: {broken[row]}" for row in sorted(turns.index[:MOST_NAMED]))
+        named += f"\n  and {len(broken) - MOST_NAMED:,} more" * (len(broken) > MOST_NAMED)
         raise UsageError(f"{len(broken)} of {len(files)} images cannot be read. Mend or remove them:{named}")
     return found
+
+
+def frame_notes(files: np.ndarray) -> list[str]:
+    """A note that names the animations and the files of several pages, if there are any."""
+    layered = files[inspect(files).layered.to_numpy(bool)]
+    note = f"{len(layered):,} images have several frames or pages, and only the first is read: {listed(layered, 3)}"
+    return [note] if len(layered) else []
 
 
 def decode(file: str, channels: int, side: int | None, square: bool = True) -> tuple[np.ndarray, float]:
@@ -102,6 +143,8 @@ def flattened(image: Image.Image, channels: int) -> tuple[Image.Image, float]:
         return image.convert("F"), 1.0 if image.mode == "F" else 65535.0
     if image.has_transparency_data:  # on grey, which hides neither black nor white drawings
         image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    if image.mode == "LAB":  # which Pillow converts to RGB only
+        image = image.convert("RGB")
     return image.convert("L" if channels == 1 else "RGB"), 255.0
 
 
@@ -116,14 +159,6 @@ def glimpse(file: str) -> int:
         return zlib.crc32(opened.read(8192)) + (Path(file).stat().st_size << 32)
 
 
-def shift(image: Tensor) -> Tensor:
-    """The default augmentation: move the image a little. A plain border shows how far, as a place may be a class."""
-    side = image.shape[-1]
-    reach = max(1, side // 14)
-    top, left = torch.randint(2 * reach + 1, (2,)).tolist()
-    return F.pad(image, [reach] * 4, value=torch.rand(()).item())[:, top : top + side, left : left + side]
-
-
 def _walk(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
         if path.name.startswith(HIDDEN):
@@ -135,19 +170,24 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 @per_file
-def _inspect(file: str) -> tuple[float, bool, str | None]:
+def _inspect(file: str) -> Inspection:
+    if name := UNREADABLE.get(Path(file).suffix.lower()):
+        return Inspection(fault=f"{name} is not read; convert it to JPEG, PNG or TIFF")
     try:
         with Image.open(file) as image:
             pixels = image.width * image.height
             if pixels > MOST_PIXELS:
-                return 0, False, f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}"
+                return Inspection(fault=f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
+            layered = image.format != "MPO" and getattr(image, "is_animated", False)  # a JPEG's others are previews
             image.draft(None, (1, 1))
-            image.load()
-            if fault := _exif_fault(image):
-                return 0, False, fault
-            return pixels**0.5, Image.getmodebase(image.mode) == "L", None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        return 0, False, getattr(error, "strerror", None) or str(error)
+            flat = flattened(image, 3)[0]
+            if flat.mode == "F" and not (np.abs(flat) <= MOST_VALUE).all():
+                return Inspection(fault="some pixels are NaN, infinite or huge; fill them in")
+            return Inspection(pixels**0.5, Image.getmodebase(image.mode) == "L", layered, _exif_fault(image))
+    except Image.UnidentifiedImageError:
+        return Inspection(fault="no image of a known format" if Path(file).stat().st_size else "the file is empty")
+    except Exception as error:  # each of Pillow's decoders raises errors of its own
+        return Inspection(fault=getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 
 def _exif_fault(image: Image.Image) -> str | None:

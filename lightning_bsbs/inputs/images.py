@@ -13,14 +13,14 @@ from torch.utils.data import get_worker_info
 from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.inputs import likeness
 from lightning_bsbs.inputs.encoder import COLUMN_OPTIONS, Encoder
-from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, glimpse, inspect, scaled, shift
+from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, frame_notes, glimpse, inspect, scaled
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.photos import Photos
 from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.inputs.table import TableEncoder
-from lightning_bsbs.inputs.transforms import Transform, built, by_name, transforms_for
+from lightning_bsbs.inputs.transforms import Transform, built, by_name, shift, transforms_for
 from lightning_bsbs.nets import Network, TableNet
 from lightning_bsbs.nets.images import NORMALISATION
 
@@ -124,7 +124,11 @@ class ImageEncoder(Encoder):
 
     def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         others = "" if samples.beside is None else " The table's other columns are not used."
-        return [f"The network learns from the images' pixels, at {self.side} x {self.side}.{others}"]
+        note = f"The network learns from the images' pixels, at {self.side} x {self.side}.{others}"
+        return [note, *frame_notes(samples.inputs)]
+
+    def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
+        return frame_notes(samples.inputs)
 
     def augmented(self, rows: Rows, options: DataOptions) -> Rows:
         assert isinstance(rows, ImageRows)
@@ -163,6 +167,12 @@ class PhotoEncoder(TableEncoder):
 
     def read_as(self) -> dict[str, str]:
         return {self.vectors[-1].name: "image"} | super().read_as()
+
+    def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
+        return super().describe(samples, rows, trained, options) + frame_notes(samples.inputs)
+
+    def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
+        return super().doubts(samples, rows, options) + frame_notes(samples.inputs)
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> PhotoRows:
         inspect(samples.inputs)

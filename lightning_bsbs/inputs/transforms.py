@@ -1,14 +1,35 @@
-"""The user's transforms of images."""
+"""Transforms of images: the default augmentation, and the user's own."""
 
 from collections.abc import Callable
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_bsbs import specs
 from lightning_bsbs.errors import UsageError, suggest
 
 Transform = Callable[[Tensor], Tensor]
+
+
+def shift(image: Tensor) -> Tensor:
+    """Move a square image a little. A plain border shows how far, as a place may be a class.
+
+    Only blank background leaves the frame. Where anything else would, the image is squeezed to make room.
+    """
+    side = image.shape[-1]
+    reach = max(1, side // 14)
+    steps = (torch.randint(2 * reach + 1, (2,)) - reach).tolist()
+    grey, background = torch.rand(()).item(), image.flatten(1).median(1).values[:, None, None]
+    for axis, step in enumerate(steps, 1):
+        room = side - abs(step)
+        if (image.narrow(axis, 0 if step > 0 else room, abs(step)) == background).all():
+            image = image.narrow(axis, max(step, 0), room)
+        else:
+            size = (room, side) if axis == 1 else (image.shape[1], room)
+            image = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+    return F.pad(image, [gap for step in reversed(steps) for gap in (max(-step, 0), max(step, 0))], value=grey)
 
 
 def by_name(transforms: Any) -> list[Any] | None:

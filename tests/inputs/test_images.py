@@ -11,7 +11,8 @@ from torchvision import models
 from torchvision.transforms import v2
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
-from lightning_bsbs.inputs.image_files import decode, scaled, shift
+from lightning_bsbs.inputs.image_files import decode, inspect, scaled
+from lightning_bsbs.inputs.transforms import shift
 from tests.kit import bsbs, fit, same_weights, trainer
 
 SCRATCH = "--model.encoder", "none"
@@ -128,6 +129,52 @@ def test_broken_and_huge_images_are_named_before_training():
         ImbalancedDataModule(photos).prepare()
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, -3.4e38])
+def test_pixels_that_are_no_numbers_are_named(value):
+    Image.fromarray(np.array([[0.5, value]], np.float32)).save("holed.tif")
+    with pytest.raises(UsageError, match=r"holed\.tif: some pixels are NaN"):
+        inspect(["holed.tif"])
+
+
+def test_other_picture_formats_are_refused_in_a_short_message_unless_they_were_converted():
+    photos = draw("photos")
+    (photos / "dark/0.CR2").write_bytes(b"raw")
+    assert len(ImbalancedDataModule(photos).prepare().schema.split) == 50
+    for number in range(30):
+        (photos / f"dark/IMG_{number}.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    Image.new("RGB", (16, 12)).save(photos / "light/preview.nef", "tiff")
+    (photos / "light/scan.dcm").write_bytes(bytes(128) + b"DICM")
+    (photos / "light/void.png").touch()
+    with pytest.raises(UsageError, match=r"(?s)33 of 83.*HEIC is.*raw is.*DICOM is.*is empty.*28 more") as refusal:
+        ImbalancedDataModule(photos).prepare()
+    assert len(str(refusal.value).splitlines()) == 7
+
+
+@pytest.mark.parametrize("pretrained", [None, "none"])
+def test_odd_images_train_and_predict(pretrained, capsys):
+    photos, rng = draw("photos"), np.random.default_rng(0)
+
+    def noise(width, height):
+        return Image.fromarray(rng.integers(256, size=(height, width, 3), dtype=np.uint8))
+
+    for width, height in [(1, 1), (1, 20_000), (20_000, 2)]:
+        for suffix in ("png", "jpg"):
+            noise(width, height).save(photos / f"light/{width}x{height}.{suffix}")
+    for suffix in ("gif", "tif", "webp"):
+        noise(20, 20).save(photos / f"light/film.{suffix}", save_all=True, append_images=[noise(20, 20)])
+    for mode in ("CMYK", "LAB", "YCbCr", "1", "I", "F", "PA"):
+        noise(20, 20).convert(mode).save(photos / f"light/{mode}.tif")
+    Image.fromarray(rng.integers(2**16, size=(20, 20)).astype(">u2")).save(photos / "light/deep.tif")
+    fitter, model = trainer(max_epochs=1), ImbalancedClassifier(encoder=pretrained)
+    fitter.fit(model, ImbalancedDataModule(photos, seed=0))
+    assert "3 images have several frames" in "".join(capsys.readouterr())
+    probabilities = predict(model, photos).p_light
+    assert len(probabilities) == 67 and probabilities.between(0, 1).all()
+    (photos / "new.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(UsageError, match=r"new\.heic: HEIC"):
+        predict(model, photos)
+
+
 @pytest.mark.parametrize("augment", [True, ["RandomVerticalFlip"], v2.RandomRotation(30)])
 def test_augmentation_touches_training_rows_only(augment):
     data, plain = (ImbalancedDataModule(Path("photos"), augment=own, seed=0) for own in (augment, False))
@@ -138,13 +185,25 @@ def test_augmentation_touches_training_rows_only(augment):
 
 def test_the_default_augmentation_keeps_left_and_right_and_shows_where_the_frame_was():
     torch.manual_seed(0)
-    image, offsets = 2 + torch.arange(56.0).expand(1, 56, 56), set()
+    image, offsets = torch.full((1, 56, 56), 2.0), set()
+    image[0, 20:36, 20:36] += torch.arange(1, 17)
     for _ in range(100):
         row = shift(image)[0, 28]
         border = int((row[-4:] < 2).sum() - (row[:4] < 2).sum())
-        assert torch.equal(row[4:-4], image[0, 0, 4:-4] + border)
+        assert torch.equal(row[4:-4], image[0, 28, 4 + border : 52 + border])
         offsets.add(border)
     assert offsets == set(range(-4, 5))
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("place", [(0, 0), (55, 55), (0, 30), (30, 55), (2, 53), (slice(None), 0)])
+def test_the_default_augmentation_hides_no_mark_at_an_edge(place, noise):
+    torch.manual_seed(0)
+    image = noise * torch.rand(3, 56, 56)
+    image[0][place] = 100
+    for _ in range(50):
+        red, green, _ = shift(image)
+        assert red.shape == (56, 56) and (red - green).sum() > 0.6 * (image[0] - image[1]).sum()
 
 
 @pytest.mark.parametrize("pretrained", [None, "none"])
