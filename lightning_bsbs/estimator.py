@@ -1,5 +1,6 @@
 """The default recipe for tables as a scikit-learn estimator."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -12,8 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.model.decision import cost_matrix
+from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.tables import Labels, as_frame, is_frame
+from lightning_bsbs.tables.text import is_prose
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
@@ -37,7 +41,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         members: As in `ImbalancedClassifier`.
         k: As in `BSBSCallback`.
         max_epochs: Train this long, in place of stopping early.
-        accelerator: Lightning's.
+        accelerator: Lightning's. By default a GPU if there is one and a pretrained encoder reads text, else the CPU.
         random_state: Seeds the split, the weights and the plans.
         encoder: As in `ImbalancedClassifier`.
         text: As in `ImbalancedDataModule`.
@@ -58,7 +62,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         members: int | None = None,
         k: float | None = None,
         max_epochs: int | None = None,
-        accelerator: str = "cpu",
+        accelerator: str | None = None,
         random_state: Any = None,
         mix: Any = None,
         encoder: Any = None,
@@ -101,10 +105,12 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         model = ImbalancedClassifier(
             members=self.members, loss=self.loss, aim=self.aim, costs=costs, effort=self.effort, encoder=self.encoder
         )
-        with torch.random.fork_rng([] if self.accelerator == "cpu" else None), quietly() as options:
-            options |= {"max_epochs": self.max_epochs, "accelerator": self.accelerator, "devices": 1}
+        accelerator = self.accelerator or (device_for("auto").type if self._encodes(X, model.encoders) else "cpu")
+        with torch.random.fork_rng([] if accelerator == "cpu" else None), quietly() as options:
+            options |= {"max_epochs": self.max_epochs, "accelerator": accelerator, "devices": 1}
             fit(model, data, BSBSCallback(self.k), BestEpoch(), **options)
-        self.model_, val = model.predictor.alone(), data.prepared.val
+        self.model_, val = replace(model.predictor.alone(), accelerator=self.accelerator or "auto"), data.prepared.val
+        self.model_.place(data)
         self.validation_ = val and self.model_.assess(val)
         return self
 
@@ -120,16 +126,28 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        if hasattr(self, "model_"):
+            self.model_.net.cpu()  # so that the pickle opens on a machine without a GPU
+        return super().__getstate__()
+
+    def _encodes(self, X: Any, encoders: tuple[str, ...]) -> bool:
+        """Whether a pretrained encoder will read some column. Without one, a fit is done before a GPU has started."""
+        needs = Needs(encoders=encoders)
+        if needs.encoders or self.effort == "fast" or not isinstance(X, pd.DataFrame):
+            return needs.names_encoders
+        return bool(self.text) or any(is_prose(column) for _, column in X.items() if column.dtype.kind == "O")
+
     def _predict(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        X = _as_column(X)
-        if self.model_.schema is None or self.model_.schema.encoder.reads != "table":
-            return self.model_.predict(self._checked(X, reset=False))
+        X, model = _as_column(X), replace(self.model_, accelerator=self.accelerator or "auto")
+        if model.schema is None or model.schema.encoder.reads != "table":
+            return model.predict(self._checked(X, reset=False))
         if not is_frame(X):
             X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None)).infer_objects()
         X = validate_data(self, as_frame(X), reset=False, skip_check_array=True)
-        return self.model_.predict(X.reset_index(drop=True))
+        return model.predict(X.reset_index(drop=True))
 
     def _seed(self) -> int:
         """An integer is the seed of `bsbs fit`. NumPy's global generator is left alone."""

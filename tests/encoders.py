@@ -70,6 +70,19 @@ def tiny(folder, tower):
     return folder
 
 
+def sentence_model(folder, base, pooling="mean", dense=False, pools_prompt=True, longest=48, **options):
+    """The text encoder in `base`, as sentence-transformers saves it with these settings."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    steps = [modules.Transformer(str(base), max_seq_length=longest), modules.Pooling(32, pooling, pools_prompt)]
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        steps += [modules.Normalize(), modules.Dense(32, 24), modules.Dense(24, 16, False, None)] if dense else []
+    SentenceTransformer(modules=steps, device="cpu", **options).save(str(folder), create_model_card=False)
+    return Path(folder)
+
+
 def messages(rows=200, seed=0, language="english"):
     """A fifth of them are complaints, and have a telling word."""
     rng, (telling, others) = np.random.default_rng(seed), WORDS[language]

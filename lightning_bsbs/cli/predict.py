@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from lightning_bsbs import tables
 from lightning_bsbs.cli.parser import Parser, typed
@@ -42,8 +41,6 @@ def main(args: list[str]) -> int:
     options = DataOptions(**config.data, mix=config.mix)
     options.reasons = config.reasons
     predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
-    if predictor.schema and predictor.schema.encoder.pretrained and torch.cuda.is_available():
-        options.device = torch.device("cuda")
     write(predictor, judged(predictor, to_predict(options), options), config.output, config.reasons)
     return 0
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from lightning_bsbs.errors import UsageError
 from lightning_bsbs.nets import Network
 from lightning_bsbs.nets.base import Given
 from lightning_bsbs.pretrained import Backbone, fetch
@@ -50,6 +51,24 @@ class Needs:
     @property
     def names_encoders(self) -> bool:
         return bool(self.encoders) and not self.refuses_encoders
+
+    def named_for(self, tower: str) -> Backbone | None:
+        """The named encoder for "text" or "vision". One that reads both gives way to one that reads only that."""
+        able = [one for one in self.named if (one.tokenizer if tower == "text" else one.pixels)]
+        for one in () if able else self.named:
+            if f"{tower}_config" in one.config:
+                lacking = "tokenizer" if tower == "text" else "preprocessor_config.json or processor_config.json"
+                raise UsageError(
+                    f"--model.encoder {one.name} has no {lacking}. Save its processor beside it, or name a second "
+                    f"encoder for the {'text' if tower == 'text' else 'images'}."
+                )
+        return min(able, key=lambda one: bool(one.tokenizer and one.pixels), default=None)
+
+    def default(self, name: str, data: str) -> Backbone:
+        """The default encoder `name` for "text" or "images", which no named encoder reads."""
+        if self.named:
+            self.say(f"No encoder in --model.encoder reads {data}. The default for that is {name}.")
+        return fetch(name, self.say)
 
     @cached_property
     def named(self) -> list[Backbone]:

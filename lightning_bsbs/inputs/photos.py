@@ -23,8 +23,8 @@ from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.transforms import by_name, transforms_for
 from lightning_bsbs.inputs.vectors import Pretrained
 from lightning_bsbs.nets import Block
-from lightning_bsbs.nets.images import NORMALISATION
-from lightning_bsbs.pretrained import Detour, fetch
+from lightning_bsbs.pretrained import Detour
+from lightning_bsbs.pretrained.pixels import IMAGENET
 
 DEFAULT = "facebook/dinov2-small"
 SIDES = {"fast": 112, "normal": 196, "best": 252}
@@ -54,8 +54,8 @@ class Photos(Pretrained):
 
     @classmethod
     def fit(cls, files: pd.Series, options: DataOptions, needs: Needs) -> Self:
-        backbone = next((one for one in needs.named if one.pixels), None) or fetch(DEFAULT, needs.say)
-        patch = backbone.config["patch_size"] if backbone.config.get("model_type", "").startswith("dinov") else None
+        backbone = needs.named_for("vision") or needs.default(DEFAULT, "images")
+        patch = backbone.config.get("patch_size") if backbone.config.get("model_type", "").startswith("dinov") else None
         effort = "fast" if len(files) > MOST_ON_A_CPU and options.device.type == "cpu" else needs.effort
         side = options.image_size or (SIDES[effort] if patch else _own_side(backbone.pixels or {}))
         require(
@@ -78,8 +78,8 @@ class Photos(Pretrained):
         return sum(self.widths[:2])
 
     @property
-    def note(self) -> str:
-        return f"{self.backbone.name} at {self.side} pixels"
+    def detail(self) -> str:
+        return f" at {self.side} pixels"
 
     @property
     def room(self) -> int:
@@ -142,17 +142,18 @@ class Photos(Pretrained):
         image = F.interpolate(image, size.tolist(), mode="bicubic", antialias=True)
         pixels = self.backbone.pixels or {}
         mean, std = (
-            torch.tensor(pixels.get(f"image_{name}") or pixels.get(name) or usual.tolist()).view(-1, 1, 1)
-            for name, usual in zip(("mean", "std"), NORMALISATION[3], strict=True)
+            torch.tensor(pixels.get(f"image_{name}") or pixels.get(name) or usual).view(-1, 1, 1)
+            for name, usual in IMAGENET.items()
         )
+        image = (image - mean) / std
         (top, left), (bottom, right) = ((canvas - size) // 2).tolist(), ((canvas - size + 1) // 2).tolist()
-        return F.pad((image - mean) / std, [left, right, top, bottom])
+        return F.pad(image.flip(1) if pixels.get("bgr") else image, [left, right, top, bottom])
 
 
 def _own_side(pixels: dict[str, Any]) -> int:
     """transformers' processors and timm's configs spell it in several ways."""
     size = pixels.get("crop_size") or pixels.get("size") or pixels.get("input_size") or 224
-    return min(size.values()) if isinstance(size, dict) else size[-1] if isinstance(size, list) else size
+    return min(filter(None, size.values())) if isinstance(size, dict) else size[-1] if isinstance(size, list) else size
 
 
 @per_file

@@ -1,6 +1,6 @@
 """Free text, as n-grams and as the embedding of a sentence encoder."""
 
-import re
+import hashlib
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lightning_bsbs.errors import NoEffect
+from lightning_bsbs.inputs.language import is_english
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.projection import Projection, commonest
 from lightning_bsbs.inputs.vectors import Pretrained, Vector
 from lightning_bsbs.nets import Block
-from lightning_bsbs.pretrained import Backbone, Detour, fetch
+from lightning_bsbs.pretrained import Backbone, Detour
+from lightning_bsbs.pretrained.sentences import SentenceSettings
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.tables import texts_of
 
@@ -26,7 +29,8 @@ ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_ON_A_CPU = {"fast": 0, "normal": 25_000_000, "best": 100_000_000}
 """The bytes of text that a CPU encodes unasked. Two cores take about 20 minutes for 25 million."""
-WINDOW, MOST_WINDOWS = 256, 8
+WINDOW, MOST_TOKENS = 256, 2048
+"""The tokens in a window where the encoder states none, and in all of a text's windows, which are at least two."""
 BUCKETS = 2**19
 FITTED_BYTES, BLOCK_BYTES = 2**23, 2**21
 
@@ -34,30 +38,23 @@ FITTED_BYTES, BLOCK_BYTES = 2**23, 2**21
 def text_vectors(columns: Sequence[pd.Series], options: DataOptions, needs: Needs) -> list[Vector]:
     """Each column's n-grams, and its embedding where the user, the effort and the amount of text allow one."""
     texts = {str(column.name): texts_of(column) for column in columns}
+    for one in () if texts else needs.named:
+        if not (one.pixels or "vision_config" in one.config):
+            raise NoEffect(f"--model.encoder {one.name}", "here: it reads text alone, and no column is text")
     vectors: list[Vector] = [NGrams.fit(name, own, options.cache) for name, own in texts.items()]
-    backbone = next((one for one in needs.named if one.tokenizer), None)
+    backbone = needs.named_for("text") if texts else None
     if texts and not (backbone or needs.refuses_encoders or needs.effort == "fast"):
-        distinct = [text for own in texts.values() for text in dict.fromkeys(own)]
-        name = ENGLISH if _is_english(distinct) else MULTILINGUAL
-        size = sum(min(len(text.encode()), 4 * WINDOW * MOST_WINDOWS) for text in distinct)
+        distinct = [list(dict.fromkeys(own)) for own in texts.values()]
+        name = ENGLISH if is_english(distinct) else MULTILINGUAL
+        size = sum(min(len(text.encode()), 4 * MOST_TOKENS) for own in distinct for text in own)
         if options.device.type != "cpu" or size <= MOST_ON_A_CPU[needs.effort]:
-            backbone = fetch(name, needs.say)
+            backbone = needs.default(name, "text")
         else:
             needs.say(
                 f"So much text would keep a CPU busy for long, so it gets n-grams alone. To add the sentence "
                 f"encoder all the same, give --model.encoder {name}."
             )
     return vectors + [Sentences.fit(column, backbone, options) for column in columns if backbone]
-
-
-def _is_english(texts: list[str]) -> bool:
-    """About half of the words of English prose are stop words, and a tenth at most of other languages' look so."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    sample = " ".join(text[:1000] for text in texts[:: 1 + len(texts) // 2000]).casefold()
-    words = re.findall(r"[^\W\d_]{1,12}", sample)
-    foreign = sum(len(word) for word in words if not word.isascii()) / max(1, sum(map(len, words)))
-    return foreign < 0.1 and sum(word in ENGLISH_STOP_WORDS for word in words) >= 0.15 * len(words)
 
 
 def _hashes(column: pd.Series) -> np.ndarray:
@@ -79,8 +76,6 @@ class NGrams(Vector):
 
     @classmethod
     def fit(cls, name: str, texts: list[str], cache: bool) -> Self:
-        import joblib
-
         shuffled = np.array(sorted(set(texts)), object)[np.random.default_rng(0).permutation(len(set(texts)))]
         some = shuffled[: 1 + np.searchsorted(np.cumsum(list(map(len, shuffled))), FITTED_BYTES)].tolist()
 
@@ -91,7 +86,8 @@ class NGrams(Vector):
             projection = Projection.fit(_weighted(counts, grams, rarity))
             return {"grams": grams, "rarity": rarity, **{key: own.numpy() for key, own in vars(projection).items()}}
 
-        arrays = remember(f"ngrams-1-{joblib.hash(chr(0).join(some))}", learn) if cache else learn()
+        key = hashlib.sha256("\n".join(some).encode()).hexdigest()
+        arrays = remember(f"ngrams-1-{key}", learn) if cache else learn()
         tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
         return cls(name, tensors.pop("grams"), tensors.pop("rarity"), Projection(**tensors))
 
@@ -148,7 +144,7 @@ def _weighted(counts: Any, grams: np.ndarray, rarity: np.ndarray) -> Any:
 
 @dataclass
 class Sentences(Pretrained):
-    """The mean over all tokens. A long text is read in windows, spread evenly over it if they are too many."""
+    """The encoder's own embedding. A long text is read in windows, spread evenly over it if they are too many."""
 
     kind, tower, chunk = "sentences", "text", 256
 
@@ -161,12 +157,8 @@ class Sentences(Pretrained):
         return [Block(width, size=0.5) for width in self.widths]
 
     @property
-    def note(self) -> str:
-        return self.backbone.name
-
-    @property
     def room(self) -> int:
-        return WINDOW * MOST_WINDOWS
+        return max(MOST_TOKENS, 2 * (self._settings.longest or WINDOW))
 
     def hashes(self, column: pd.Series) -> np.ndarray:
         return _hashes(column)
@@ -181,7 +173,8 @@ class Sentences(Pretrained):
         return self._windows([])
 
     def items(self, cells: Sequence[str], options: DataOptions) -> list[Tensor]:
-        return [self._windows(one.ids) for one in self._tokenizer.encode_batch(list(cells), add_special_tokens=False)]
+        texts = [self._settings.prompt + cell for cell in cells]
+        return [self._windows(one.ids) for one in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
 
     def tokens(self, item: Tensor) -> int:
         return item.numel()
@@ -190,20 +183,31 @@ class Sentences(Pretrained):
         ids = items.flatten(0, 1).long()
         present, filler = ids >= 0, self.backbone.config.get("pad_token_id") or 0
         outputs = self.backbone.run(self.tower, detour, input_ids=ids.where(present, filler), attention_mask=present)
-        sums = (outputs.last_hidden_state.float() * present[..., None]).unflatten(0, items.shape[:2]).sum((1, 2))
-        return [torch.nn.functional.normalize(sums) * sums.shape[1] ** 0.5]
+        states = outputs.last_hidden_state.float().unflatten(0, items.shape[:2])
+        prompt = len(self._frame[0]) + self._length_of(self._settings.prompt) if self._settings.prompt else 0
+        vectors = self._settings.vectors(states, items >= 0, prompt)
+        return [torch.nn.functional.normalize(vectors) * vectors.shape[1] ** 0.5]
 
     def _windows(self, ids: list[int]) -> Tensor:
-        """`[windows, length]`, filled up with -1."""
-        before, after, most = self._frame
+        """`[windows, length]`, filled up with -1. Each window starts with the prompt, as `ids` does."""
+        (before, after, most), prompt = self._frame, self._length_of(self._settings.prompt.rstrip())
+        before, ids = before + ids[:prompt], ids[prompt:]
         parts = np.array_split(np.array(ids, np.int64), max(1, ceil(len(ids) / (most - len(before) - len(after)))))
-        parts = [parts[at] for at in np.linspace(0, len(parts) - 1, min(len(parts), MOST_WINDOWS)).round().astype(int)]
+        kept = min(len(parts), self.room // (self._settings.longest or WINDOW))
+        parts = [parts[at] for at in np.linspace(0, len(parts) - 1, kept).round().astype(int)]
         length = len(before) + len(parts[0]) + len(after)
         step = 8 if length <= 64 else 32
         windows = np.full((len(parts), min(most, step * max(1, ceil(length / step)))), -1)
         for window, part in zip(windows, parts, strict=True):
             window[: len(before) + len(part) + len(after)] = [*before, *part, *after]
         return torch.from_numpy(windows)
+
+    def _length_of(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special_tokens=False)) if text else 0
+
+    @cached_property
+    def _settings(self) -> SentenceSettings:
+        return SentenceSettings(**self.backbone.sentences or {})
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -219,5 +223,5 @@ class Sentences(Pretrained):
         """The special tokens before and after a text, and the most tokens in a window."""
         sample, config = self._tokenizer.encode("a"), self.backbone.config.get("text_config", self.backbone.config)
         own = [at for at, sequence in enumerate(sample.sequence_ids) if sequence is not None]
-        most = min(WINDOW, config.get("max_position_embeddings", WINDOW + 2) - 2)
+        most = self._settings.longest or min(WINDOW, config.get("max_position_embeddings", WINDOW + 2) - 2)
         return sample.ids[: own[0]], sample.ids[own[-1] + 1 :], most

@@ -4,6 +4,7 @@ import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, fields, replace
 from statistics import fmean
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.nets import Block
@@ -23,6 +25,10 @@ from lightning_bsbs.support.row_cache import row_cache
 
 ANNOUNCED_AFTER = 2.0
 """The seconds of encoding after which its pace is known, and worth telling."""
+CPU_GROUP, GPU_GROUP = 1024, 32_768
+"""The tokens that go through an encoder at once."""
+TRAINED_TOKENS = 16_384
+"""The most tokens whose activations are held for a backward pass. Those of the others are computed again."""
 
 
 @dataclass
@@ -41,7 +47,13 @@ class Vector(ABC):
 
     @property
     @abstractmethod
-    def note(self) -> str: ...
+    def note(self) -> str:
+        """What the column becomes, for people."""
+
+    @property
+    def identity(self) -> str:
+        """What the column becomes, in the words by which a stored comparison knows it."""
+        return self.note
 
     @abstractmethod
     def encode(self, column: pd.Series, options: DataOptions) -> np.ndarray:
@@ -104,6 +116,19 @@ class Pretrained(Vector):
         """Any item."""
 
     @property
+    def detail(self) -> str:
+        """What follows the encoder's name in a note."""
+        return ""
+
+    @property
+    def note(self) -> str:
+        return self.backbone.label + self.detail
+
+    @property
+    def identity(self) -> str:
+        return self.backbone.name + self.detail
+
+    @property
     def tuned_width(self) -> int:
         """Its first columns, which come from the last layer."""
         return self.width
@@ -122,8 +147,16 @@ class Pretrained(Vector):
 
     def embed(self, items: Sequence[Tensor], detour: Callable[[list[int]], Detour] = lambda _: Detour()) -> Tensor:
         """`[items, width]` for any items. They go in groups, each on the `detour` for its places."""
-        batches = list(self._batches(items))
-        pooled = [self.pool(torch.stack([items[at] for at in own]), detour(own)) for own in batches]
+        batches, pooled, left = list(self._batches(items)), [], sum(map(self.tokens, items))
+        for own in batches:
+            group = torch.stack([items[at] for at in own]), detour(own)
+            # The last groups keep their activations, since the backward pass frees those first.
+            if torch.is_grad_enabled() and left > TRAINED_TOKENS:
+                # A GPU's backward pass has a thread of its own, which lacks this one's context variables.
+                pooled.append(checkpoint(copy_context().run, self.pool, *group, use_reentrant=False))
+            else:
+                pooled.append(self.pool(*group))
+            left -= len(own) * self.tokens(items[own[0]])
         return torch.cat([torch.cat(parts, 1) for parts in pooled])[np.argsort(np.concatenate(batches))]
 
     def encode(self, column: pd.Series, options: DataOptions) -> np.ndarray:
@@ -151,8 +184,9 @@ class Pretrained(Vector):
         alike: dict[torch.Size, list[int]] = {}
         for at, item in enumerate(items):
             alike.setdefault(item.shape, []).append(at)
+        tokens = CPU_GROUP if items[0].is_cpu else TRAINED_TOKENS if torch.is_grad_enabled() else GPU_GROUP
         for places in alike.values():
-            most = max(1, (1024 if items[0].is_cpu else 32_768) // self.tokens(items[places[0]]))
+            most = max(1, tokens // self.tokens(items[places[0]]))
             yield from (places[low : low + most] for low in range(0, len(places), most))
 
     def _chunks(self, rows: np.ndarray, options: DataOptions) -> Iterator[np.ndarray]:

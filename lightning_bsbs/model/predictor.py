@@ -31,6 +31,7 @@ from lightning_bsbs.model.verdict import Verdict
 from lightning_bsbs.nets import Network, Task, network_of
 from lightning_bsbs.nets.base import Given, evaluating
 from lightning_bsbs.nets.wrappers import as_logits, wrapped
+from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.support.batches import inputs_and_label
 
 
@@ -48,6 +49,8 @@ class Predictor:
     members: int = 1
     rounds: int = 1
     averaging: float = 0.0
+    accelerator: str | None = None
+    """Where pretrained encoders run on new rows: "cpu", or any other for a GPU if there is one. None moves nothing."""
 
     def predict(self, data: Any, reasons: int = 0, **options: Any) -> pd.DataFrame:
         """One row for each of the data's, in order: `prediction`, and `p_<label>` for each class.
@@ -62,6 +65,7 @@ class Predictor:
             raise NoEffect(name, "on a prediction")
         settings = DataOptions(**options, cache=False, verbose=False)
         settings.reasons = reasons
+        self.place(settings)
         part = self.read(data, settings)
         outcome = self.assess(part)
         for note in filter(None, [*part.notes, *self.drift(part), outcome.shortfall]):
@@ -70,6 +74,13 @@ class Predictor:
         if isinstance(data, pd.DataFrame):
             frame.index = data.index
         return frame
+
+    def place(self, options: DataOptions) -> None:
+        """Have any pretrained encoders run on the accelerator, for the rows that are read with these options."""
+        if self.accelerator and self.schema and self.schema.encoder.pretrained:
+            options.device = device_for(self.accelerator)
+            if isinstance(self.network, Tuned):  # whose encoders run within its networks
+                self.net.to(options.device)
 
     def read(self, data: Any, options: DataOptions) -> Part:
         data = data.to_dict() if isinstance(data, pd.Series) else data
@@ -224,13 +235,20 @@ class Predictor:
         )
 
 
-def load(checkpoint: str | os.PathLike[str], net: Any = None) -> Predictor:
-    """The model in a checkpoint, on the CPU. A checkpoint runs no code, so a network of your own is given as `net`."""
+def load(checkpoint: str | os.PathLike[str], net: Any = None, accelerator: str = "auto") -> Predictor:
+    """The model in a checkpoint.
+
+    Args:
+        checkpoint: Its path.
+        net: A network of your own, since a checkpoint runs no code.
+        accelerator: Where its pretrained encoders run: cpu, or auto for a GPU if there is one.
+    """
+    require(accelerator in ("auto", "cpu"), "accelerator", accelerator, "auto or cpu")
     weights = dict(read_checkpoint(checkpoint)["state_dict"])
     predictor = Predictor.from_state(weights.pop(STATE), network_of(net))
     holder = nn.ModuleDict({"net": predictor.net.eval()})
     holder.load_state_dict(weights_for(holder, weights))
-    return predictor
+    return replace(predictor, accelerator=accelerator)
 
 
 def predict(model: Any, data: Any, **options: Any) -> pd.DataFrame:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.model.metrics import Outcome, log_odds
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.pretrained import device_for
 
 Judged = Iterator[tuple[Part, Outcome]]
 
@@ -35,7 +35,8 @@ def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
 
 
 def _once(predictor: Predictor, source: Any, options: DataOptions, label: str) -> Judged:
+    predictor.place(options)
     for part in predictor.known_schema.parts(source, options, labelled=False, label=label):
-        if part.rows.slow and torch.cuda.is_available():  # a table is done before a GPU has started
-            predictor.net.cuda()
+        if part.rows.slow and predictor.accelerator:  # a table is done before a GPU has started
+            predictor.net.to(device_for(predictor.accelerator))
         yield part, predictor.assess(part, options.num_workers or 0)

@@ -29,7 +29,7 @@ class Detour:
 
 _DETOUR: ContextVar[Detour] = ContextVar("detour")
 _FLOAT32: ContextVar[bool] = ContextVar("float32", default=False)
-_LOADED: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
+_LOADED: WeakValueDictionary[tuple[str, str], Backbone] = WeakValueDictionary()
 _BUILDING = Lock()
 
 
@@ -44,6 +44,15 @@ class Backbone:
     """For a model that reads text."""
     pixels: dict[str, Any] | None
     """For one that reads images, how it wants them."""
+    sentences: dict[str, Any] | None = None
+    """For one that reads text, the fields of its `SentenceSettings`."""
+    revision: str | None = None
+    """Its commit, if it came from the hub."""
+
+    @property
+    def label(self) -> str:
+        """Its name and revision, for people."""
+        return f"{self.name} (revision {self.revision[:12]})" if self.revision else self.name
 
     def run(self, tower: str, detour: Detour, **inputs: Any) -> Any:
         """The outputs of the model's `tower`, "text" or "vision", on the device of the inputs."""
@@ -83,7 +92,8 @@ class Backbone:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Columns that share an encoder get one object, so it is built once."""
-        return _LOADED.setdefault(state["digest"], cls(**state))  # type: ignore[return-value]
+        backbone = cls(**state)
+        return _LOADED.setdefault((backbone.digest, backbone.label), backbone)  # type: ignore[return-value]
 
     @cached_property
     def _modules(self) -> dict[tuple[str, torch.device, torch.dtype], nn.Module]:
@@ -119,12 +129,17 @@ class Backbone:
 
 @contextmanager
 def in_float32() -> Iterator[None]:
-    """Run encoders in full precision, whatever the hardware offers."""
+    """Run encoders in full precision, whatever the hardware offers. Predictions stay on the CPU."""
     token = _FLOAT32.set(True)
     try:
         yield
     finally:
         _FLOAT32.reset(token)
+
+
+def device_for(accelerator: str) -> torch.device:
+    """Where to predict: on a GPU, unless there is none, or the CPU is asked for, or a GPU's rounding would matter."""
+    return torch.device("cuda" if accelerator != "cpu" and not _FLOAT32.get() and torch.cuda.is_available() else "cpu")
 
 
 def _inert(config: Any) -> Any:

@@ -1,64 +1,80 @@
-"""Getting an encoder's files from the Hugging Face hub or a folder. Only safetensors and JSON are read."""
+"""Getting an encoder from the Hugging Face hub or a folder."""
 
 import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.pretrained.backbone import Backbone
+from lightning_bsbs.pretrained.files import WEIGHTS, has_weights, read_json, read_weights
+from lightning_bsbs.pretrained.pixels import read_pixels
+from lightning_bsbs.pretrained.sentences import SentenceSettings, modules_in, read_tokenizer
 
-WEIGHTS = "model*.safetensors"
-FILES = ["config.json", "preprocessor_config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", WEIGHTS]
-SIZES = {
-    "sentence-transformers/all-MiniLM-L6-v2": "91 MB",
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "485 MB",
-    "facebook/dinov2-small": "88 MB",
+FILES = [
+    *("config.json", WEIGHTS, "preprocessor_config.json", "processor_config.json"),
+    *("*token*.json", "vocab.*", "merges.txt", "*.model"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    *("[0-9]_*/config.json", f"[0-9]_*/{WEIGHTS}"),
+]
+PINNED = {
+    "sentence-transformers/all-MiniLM-L6-v2": ("1110a243fdf4706b3f48f1d95db1a4f5529b4d41", "91 MB"),
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+        "485 MB",
+    ),
+    "facebook/dinov2-small": ("ed25f3a31f01632728cabb09d1542f84ab7b0056", "88 MB"),
 }
+"""The commit and the size of each default encoder."""
 
 
 def fetch(name: str, say: Callable[[str], None]) -> Backbone:
     """The encoder in the folder `name`, or else the hub's of that name."""
     from safetensors import SafetensorError
-    from safetensors.torch import load_file
 
     folder = Path(name).expanduser()
     folder = folder if folder.is_dir() else _snapshot(name, say)
-    if not _is_whole(folder):
+    if not has_weights(folder):
         raise UsageError(
-            f"--model.encoder {name} needs a config.json and weights as model.safetensors. Weights in other formats "
-            "can hold code, so they are not loaded."
+            f"--model.encoder {name} needs a config.json and weights as model.safetensors, or all its shards, in "
+            f"{folder}. Weights in other formats can hold code, so they are not loaded."
         )
     try:
-        weights = {key: value for file in sorted(folder.glob(WEIGHTS)) for key, value in load_file(file).items()}
-        config = _read(folder / "config.json")
-        pixels = _read(folder / "preprocessor_config.json") or config.get("pretrained_cfg")
-        tokenizer = _tokenizer(folder)
-    except (SafetensorError, ValueError) as error:
+        config, weights = read_json(folder / "config.json"), read_weights(folder)
+        pixels, tokenizer = read_pixels(folder), read_tokenizer(folder)
+        sentences = vars(SentenceSettings.read(folder, name)) if tokenizer else None
+    except UsageError:
+        raise
+    except (SafetensorError, KeyError, ValueError) as error:
         raise UsageError(f"The files of --model.encoder {name} in {folder} cannot be read: {error}") from error
     if not (pixels or tokenizer):
-        raise UsageError(f"--model.encoder {name} has neither a tokenizer nor a preprocessor_config.json for images.")
-    # Half precision halves every checkpoint. It is used from the start, so a stored model predicts as it validated.
-    weights = {key: value.half() if value.is_floating_point() else value for key, value in sorted(weights.items())}
-    digest = hashlib.sha256(json.dumps([config, pixels, tokenizer]).encode())
-    for value in weights.values():
-        digest.update(value.numpy().data)
-    return Backbone(name, digest.hexdigest(), config, weights, tokenizer, pixels)
+        raise UsageError(
+            f"--model.encoder {name} has neither a tokenizer nor a preprocessor_config.json for images in {folder}."
+        )
+    described = json.dumps(
+        [config, pixels, tokenizer, sentences, weights], default=lambda own: hashlib.sha256(own.numpy()).hexdigest()
+    )
+    digest, revision = hashlib.sha256(described.encode()).hexdigest(), _revision(folder)
+    return Backbone(name, digest, config, weights, tokenizer, pixels, sentences, revision)
 
 
 def _snapshot(name: str, say: Callable[[str], None]) -> Path:
-    from huggingface_hub import snapshot_download
+    """The model's folder in the hub's cache. The network is used only where files may be missing."""
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
 
-    with suppress(OSError, ValueError):
-        if _is_whole(folder := Path(snapshot_download(name, allow_patterns=FILES, local_files_only=True))):
+    revision, size = PINNED.get(name, (None, None))
+    download = partial(snapshot_download, name, revision=revision, allow_patterns=FILES)
+    with suppress(Exception):  # where the cache lists the model's files, the client refuses a part of them
+        folder = Path(download(local_files_only=True))
+        if _is_whole(folder) or get_cached_repo_tree(name, revision=folder.name):
             return folder
-    say(f"Downloading {name}{f' ({SIZES[name]})' if name in SIZES else ''} from the Hugging Face hub, once.")
+    say(f"Downloading {name}{f' ({size})' if size else ''} from the Hugging Face hub, once.")
     try:
-        return Path(snapshot_download(name, allow_patterns=FILES))
+        return Path(download())
     except Exception as error:  # its own, the file system's, and those of whichever HTTP library it uses
-        reason = str(error).strip().splitlines()[0][:200] if str(error).strip() else type(error).__name__
+        reason = str(error).strip().splitlines()[0][:300] if str(error).strip() else type(error).__name__
         raise UsageError(
             f"Cannot download the encoder {name}, and there is no folder of that name. ({reason})\n"
             "Check the name and the network. Or copy the model here, and name its folder with --model.encoder. Or do "
@@ -67,18 +83,18 @@ def _snapshot(name: str, say: Callable[[str], None]) -> Path:
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob(WEIGHTS))
+    """Whether a snapshot has all that a model of its kind may have. Other programs fetch only what they need."""
+    config = read_json(folder / "config.json")
+    reads_text, reads_both = "vocab_size" in config, "text_config" in config
+    needed = [folder / "tokenizer.json", folder / "tokenizer_config.json"] if reads_text or reads_both else []
+    needed += [folder / "modules.json", folder / "sentence_bert_config.json"] if reads_text else []
+    needed += [path / "config.json" for kind, path in modules_in(folder) if kind == "Pooling"]
+    weighted = [folder, *(path for kind, path in modules_in(folder) if kind == "Dense")]
+    return (
+        all(map(has_weights, weighted)) and all(map(Path.is_file, needed)) and bool(reads_text or read_pixels(folder))
+    )
 
 
-def _read(file: Path) -> Any:
-    return json.loads(file.read_bytes()) if file.is_file() else None
-
-
-def _tokenizer(folder: Path) -> str | None:
-    if (file := folder / "tokenizer.json").is_file():
-        return file.read_text(encoding="utf-8")
-    if not any(folder.glob("vocab.*")) and not any(folder.glob("*.model")):
-        return None
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer.to_str()
+def _revision(folder: Path) -> str | None:
+    """The hub's cache names a snapshot after its commit."""
+    return folder.name if folder.parent.name == "snapshots" else None

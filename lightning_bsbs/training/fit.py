@@ -113,6 +113,6 @@ def fit(
             return
         tuner = tuner_for(model, model.predictor, trainer.strategy.root_device.type != "cpu")
         watch = FineTuning(data, best, model.predictor, trainer.global_step)
-    data.batch_size = selection.noise = None  # what suits a table's numbers would not suit tokens and pixels
+    selection.noise = None  # what suits a table's numbers would not suit tokens and pixels
     run(tuner, ckpt_path, watch)
     model.load_state_dict(tuner.state_dict())

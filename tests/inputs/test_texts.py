@@ -15,10 +15,13 @@ from torch import nn
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.compare import compare
 from lightning_bsbs.inputs import texts
+from lightning_bsbs.inputs.language import is_english
+from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.texts import ENGLISH, MULTILINGUAL, NGrams, Sentences
 from lightning_bsbs.nets import TableNet
 from lightning_bsbs.pretrained import Backbone, fetch
+from lightning_bsbs.tables.text import is_prose, texts_of
 from tests.encoders import messages
 from tests.kit import bsbs, fit, predicted, same_weights, table, trainer
 
@@ -43,6 +46,29 @@ def test_a_file_of_messages_in_any_script_needs_no_option(tmp_path, downloads, l
 def test_n_grams_alone_need_no_download(tmp_path, downloads, option):
     run = fit_on(tmp_path, messages(), *option)
     assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] > 0.97 and not downloads
+
+
+def reviews(german):
+    english = ["it came today and the size is right", "we sent this back", "great dress", "lol u r gr8 thx m8"]
+    others = ["das Paket kam heute an", "die Farbe war leider anders als im Bild gezeigt", "ich bin sehr zufrieden"]
+    return pd.Series([f"{others[row % 3] if row < german else english[row % 4]} {row}" for row in range(100)])
+
+
+@pytest.mark.parametrize(("german", "name"), [(0, ENGLISH), (5, ENGLISH), (30, MULTILINGUAL), (60, MULTILINGUAL)])
+def test_the_language_is_judged_text_by_text(downloads, german, name):
+    texts.text_vectors([reviews(german).rename("review")], QUIET, Needs())
+    assert downloads == [name]
+
+
+def test_one_foreign_column_among_many_counts():
+    assert not is_english([reviews(german).tolist() for german in (0, 0, 0, 0, 60)])
+
+
+@pytest.mark.parametrize("name", ["banking77", "clothing_reviews", "hate_speech", "screening_depression", "sms_spam"])
+def test_short_and_slangy_english_stays_english(real_data, name):
+    frame = pd.read_csv(real_data / f"text/{name}.csv.gz", nrows=3000).select_dtypes(exclude="number")
+    columns = [texts_of(column) for _, column in frame.items() if is_prose(column)]
+    assert columns and is_english(columns)
 
 
 def test_too_much_text_for_a_cpu_gets_n_grams_and_says_so(monkeypatch, downloads, capsys):

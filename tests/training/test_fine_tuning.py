@@ -9,8 +9,13 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, load
+from lightning_bsbs.inputs.options import DataOptions
+from lightning_bsbs.inputs.texts import Sentences
 from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.nets import TableNet
+from lightning_bsbs.pretrained import fetch
+from lightning_bsbs.pretrained.adapters import Adapters
+from lightning_bsbs.pretrained.backbone import in_float32
 from lightning_bsbs.training.fine_tuning import tuner_for
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, finish, fit, latest_run, same_weights, start
@@ -61,6 +66,43 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
     model, new = load(tuned / "checkpoints/best.ckpt"), orders(seed=1)
     assert isinstance(model.network, Tuned) and not downloads
     assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
+
+
+@pytest.mark.parametrize(("option", "size"), [((), 8), (("--data.batch_size", 20), 20)])
+def test_the_users_batch_size_holds_for_fine_tuning_too(tmp_path, monkeypatch, option, size):
+    sizes, step = [], ImbalancedClassifier.training_step
+
+    def watched(module, batch, index):
+        if isinstance(module.predictor.network, Tuned):
+            sizes.append(len(batch[1]) // module.predictor.members)
+        return step(module, batch, index)
+
+    monkeypatch.setattr(ImbalancedClassifier, "training_step", watched)
+    fit(tmp_path, *options(orders(100), "--trainer.max_epochs", 1, *option))
+    assert max(sizes) == size
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_steps_memory_is_bounded_and_its_gradients_are_the_same(monkeypatch, encoder, first):
+    backbone, quiet = fetch(str(encoder("text")), print), DataOptions(cache=False)
+    vector = Sentences.fit(messages().message, backbone, quiet)
+    adapters = Adapters(backbone.layers("text"), first, [0, 1])
+    for weight in adapters.up.values():
+        torch.nn.init.normal_(weight, std=0.1, generator=torch.Generator().manual_seed(0))
+
+    def step(rows, bound):
+        monkeypatch.setattr("lightning_bsbs.inputs.vectors.TRAINED_TOKENS", bound)
+        items, held = vector.items([f"{row} " + "my order " * (20 + row % 3 * 20) for row in range(rows)], quiet), []
+        with (
+            in_float32(),
+            torch.autograd.graph.saved_tensors_hooks(lambda x: held.append(x.nbytes) or x, lambda x: x),
+        ):
+            vectors = adapters(vector.embed, items, torch.arange(rows) % 2)
+        return torch.autograd.grad(vectors.sin().sum(), list(adapters.parameters())), sum(held)
+
+    (plain, unbounded), (gradients, bounded), (_, doubled) = step(24, 10**9), step(24, 1024), step(48, 1024)
+    torch.testing.assert_close(gradients, plain)
+    assert all(gradient.any() for gradient in plain) and max(bounded, doubled) < unbounded / 5
 
 
 def test_selection_starts_from_the_frozen_models_losses_and_an_epoch_is_part_of_a_pass(monkeypatch):
