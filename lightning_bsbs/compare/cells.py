@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from multiprocessing import current_process
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 from lightning_bsbs.compare.contest import Contest
+from lightning_bsbs.compare.encoding import CellData, Encoding
 from lightning_bsbs.compare.grid import Remedy
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.model.metrics import Outcome, areas, rates, score
@@ -20,7 +22,6 @@ from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.callback import BSBSCallback
-from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.quiet import quietly
@@ -36,6 +37,7 @@ class Stack:
     remedies: list[Remedy]
     fold: int
     seed: int
+    encoding: Encoding
 
     def files(self, folder: Path) -> list[Path]:
         return [cell_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
@@ -112,7 +114,9 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: i
     torch.manual_seed(stack.seed)
     paths: dict[str, Any] = {"path": sources["train"], "val_path": sources.get("val"), "test_path": sources.get("test")}
     paths |= {"dataset": None, "seed": stack.seed, "verbose": False}
-    data = ImbalancedDataModule(**first.data | paths)
+    if current_process().daemon:  # as Dask's workers are by default: it may start no processes to load images
+        paths["num_workers"] = 0
+    data = CellData(stack.encoding, first.data | paths)
     selection = BSBSCallback.together([BSBSCallback(**remedy.bsbs) for remedy in stack.remedies])
     model = ImbalancedClassifier(**first.model)
     model.fine_tunes = False  # a cell would take many times as long

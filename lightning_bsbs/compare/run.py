@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 
 from lightning_bsbs.compare.cells import Record, Stack, stackable, store, stored
+from lightning_bsbs.compare.encoding import Encoding
 from lightning_bsbs.compare.fingerprint import config_text
 from lightning_bsbs.compare.folder import claimed
 from lightning_bsbs.compare.folds import outer_folds
@@ -21,6 +23,7 @@ from lightning_bsbs.compare.workers import Cluster, Machine, Study
 from lightning_bsbs.data.schema import ENCODERS
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.inputs.encoder import Encoder
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.samples import Samples
@@ -100,18 +103,29 @@ def compare(
     splits: list[Any] = (
         outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
     )
-    lazy, is_table, encoded = _look_at(sources, options, model, gpus)
+    options.device = torch.device("cuda" if gpus else "cpu")
+    shared = _encoder_for(model, samples, options)
+    is_table = shared.in_memory and (samples.kind != "array" or samples.inputs.ndim == 2)
+    encoded = ", ".join(vector.note for vector in shared.vectors) if isinstance(shared, TableEncoder) else ""
     quick = _quick(model) if is_table and model.get("net") is None else {}
     effort = model.get("effort")
     if quick and not encoded:  # for texts and images it also chooses how they are encoded
         model.pop("effort", None)
     model |= quick
-    asked = remedies_of(default_grid(lazy, len(samples)) if grid is None else grid, data, model)
+    asked = remedies_of(default_grid(not shared.in_memory, len(samples)) if grid is None else grid, data, model)
     remedies = with_equals(asked)
     members: Any = model.get("members") or 1
     most = max(1, min(MOST_STACKED, STACK_ROWS // len(samples) // members)) if is_table else 1
-    groups = list(stackable(remedies, most))
-    stacks = [Stack(group, fold, seed) for group in groups for fold in range(len(splits)) for seed in seeds]
+    encoders = {repr(model.get("net")): shared}
+    for remedy in remedies:
+        if (net := repr(remedy.model.get("net"))) not in encoders:
+            encoders[net] = _encoder_for(remedy.model, samples, options)
+    stacks = [
+        Stack(group, fold, seed, Encoding.of(encoders[repr(group[0].model.get("net"))]))
+        for group in stackable(remedies, most)
+        for fold in range(len(splits))
+        for seed in seeds
+    ]
 
     workers = remote or (Machine(jobs) if jobs else Machine.fitting(gpus, is_table))
     handling = {}
@@ -120,6 +134,9 @@ def compare(
     if encoded:
         handling["reading of texts and images"] = encoded
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
+        for encoder, own in product(encoders.values(), sources.values()):
+            if encoder.pretrained and not remote:  # so that every cell finds its texts and images in the cache
+                encoder.rows(own, np.zeros(len(own), int), options)
         records = _train(stacks, Study(sources, splits, max_epochs, accelerator), workers, folder / "cells")
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
@@ -133,21 +150,12 @@ def compare(
     return ranking
 
 
-def _look_at(sources: dict[str, Samples], options: DataOptions, model: Options, gpus: int) -> tuple[bool, bool, str]:
-    """Whether the rows load lazily, whether they are a table, and what their texts and images become.
-
-    Those are encoded here, so that every cell on this machine finds them in the cache.
-    """
-    samples, built = sources["train"], ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder"))
-    kind, options.device = ENCODERS[samples.kind], torch.device("cuda" if gpus else "cpu")
+def _encoder_for(model: Options, samples: Samples, options: DataOptions) -> Encoder:
+    """How a model with these options would encode all the samples on this machine."""
+    built, kind = ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder")), ENCODERS[samples.kind]
     needs = Needs(built.network, built.encoders, model.get("effort", "normal"), say)
     network = built.network or (SmallCNN() if kind.are_pictures(samples, options, needs) else TableNet())
-    encoder = kind.fit(samples, options, replace(needs, network=network))
-    for own in sources.values() if encoder.pretrained else ():
-        encoder.rows(own, np.zeros(len(own), int), options)
-    notes = [vector.note for vector in encoder.vectors] if isinstance(encoder, TableEncoder) else []
-    is_table = encoder.in_memory and (samples.kind != "array" or samples.inputs.ndim == 2)
-    return not encoder.in_memory, is_table, ", ".join(notes)
+    return kind.fit(samples, options, replace(needs, network=network))
 
 
 def _quick(model: Options) -> Options:

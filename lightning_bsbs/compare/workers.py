@@ -1,5 +1,6 @@
 """Where the stacks train: in processes on this machine, or on a Dask cluster. Both run `train_stacks`."""
 
+import pkgutil
 import platform
 import tempfile
 import warnings
@@ -77,6 +78,13 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise UsageError(f"--cluster: no Dask scheduler answers at {self.address} ({error}).") from None
         with client:
+            try:
+                client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:{Parcel.__name__}")
+            except ImportError as error:
+                raise UsageError(
+                    f"--cluster: the scheduler at {self.address} cannot import lightning-bsbs ({error}). It unpacks "
+                    "the tasks, so install the package there too, as on the workers."
+                ) from None
             if not client.nthreads():
                 print("The cluster has no workers yet. Waiting for one.", flush=True)
                 client.wait_for_workers(1)
