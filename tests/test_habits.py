@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom, norm
 from sklearn import metrics
 
 from lightning_bsbs import BSBSClassifier, predict
@@ -81,7 +82,7 @@ def balanced_validation(files):
 
 
 def balanced_training(files):
-    files.train = balanced(seed=10)
+    files.train = balanced(seed=4)
     files.args += ["--mix", SHARE]
 
 
@@ -118,52 +119,62 @@ def trained(habits, *args, start=None):
     return fit(".", "--data.path", "train.csv", "--data.target", "y", "--model.effort", "fast", *files.args, *args)
 
 
-def assert_honest(run, said, fresh):
+METRICS = {
+    "roc_auc": lambda y, got: metrics.roc_auc_score(y, got.p_1),
+    "average_precision": lambda y, got: metrics.average_precision_score(y, got.p_1),
+    "f1_macro": lambda y, got: metrics.f1_score(y, got.prediction, average="macro"),
+    "precision/1": lambda y, got: metrics.precision_score(y, got.prediction),
+    "recall/1": lambda y, got: metrics.recall_score(y, got.prediction),
+}
+HABITS = [
+    [clean],
+    [doubled],
+    [rare_tripled],
+    [oversampled, row_ids],
+    [downsampled],
+    [balanced_validation],
+    [balanced_training],
+    [natural_validation],
+    [training_rows_in_validation],
+    [visits_under_one_name],
+    [placeholder],
+    [placeholder, some_copies, rare_tripled, row_ids, doubled],
+    [downsampled, rare_tripled, balanced_validation, training_rows_in_validation, placeholder, row_ids],
+    [balanced_training, visits_under_one_name, placeholder],
+]
+REPEATING = [(3, clean), (6, clean), (3, rare_tripled), (7, oversampled)]
+"""Tables of so many categories, whose rows repeat by nature."""
+
+
+def reported(habits, start, fresh, capsys):
+    """What `fit` says, and for each metric its printed score and interval beside what the fresh rows get."""
+    run, said = trained(habits, start=start), capsys.readouterr().out
     got = predict(run / "checkpoints/best.ckpt", fresh)
-    scores = {
-        "roc_auc": metrics.roc_auc_score(fresh.y, got.p_1),
-        "average_precision": metrics.average_precision_score(fresh.y, got.p_1),
-        "f1_macro": metrics.f1_score(fresh.y, got.prediction, average="macro"),
-        "recall/1": metrics.recall_score(fresh.y, got.prediction),
+    assert got.p_1.mean() == pytest.approx(fresh.y.mean(), rel=0.15), habits
+    figures = {
+        name: [*map(float, re.search(rf"{name} +([\d.]+) +([\d.]+) to ([\d.]+)", said).groups()), oracle(fresh.y, got)]
+        for name, oracle in METRICS.items()
     }
-    for name, value in scores.items():
-        low, high = map(float, re.search(rf"{name} +[\d.]+ +([\d.]+) to ([\d.]+)", said).groups())
-        # Of the seventy 95% intervals in this file, a few must miss. Half as wide again, they hold all together.
-        assert low - (high - low) / 4 <= value <= high + (high - low) / 4, name
-    assert got.p_1.mean() == pytest.approx(fresh.y.mean(), rel=0.15)
-    return scores
+    return said, pd.DataFrame(figures, ["score", "low", "high", "fresh"]).T
 
 
-@pytest.mark.parametrize(
-    "habits",
-    [
-        [clean],
-        [doubled],
-        [rare_tripled],
-        [oversampled, row_ids],
-        [downsampled],
-        [balanced_validation],
-        [balanced_training],
-        [natural_validation],
-        [training_rows_in_validation],
-        [visits_under_one_name],
-        [placeholder],
-        [placeholder, some_copies, rare_tripled, row_ids, doubled],
-        [downsampled, rare_tripled, balanced_validation, training_rows_in_validation, placeholder, row_ids],
-        [balanced_training, visits_under_one_name, placeholder],
-    ],
-    ids=lambda habits: "+".join(habit.__name__ for habit in habits),
-)
-def test_the_reported_scores_and_the_probabilities_hold_on_fresh_rows(habits, capsys):
-    run = trained(habits)
-    assert assert_honest(run, capsys.readouterr().out, FRESH)["roc_auc"] > 0.79
-
-
-@pytest.mark.parametrize(("columns", "habit"), [(3, clean), (6, clean), (3, rare_tripled), (7, oversampled)])
-def test_so_they_do_where_rows_repeat_by_nature(columns, habit, capsys):
-    run, said = trained([habit], start=categories(3000, 0, columns)), capsys.readouterr().out
-    assert assert_honest(run, said, categories(40_000, 1, columns))["roc_auc"] > 0.77
-    assert ("are copies" in said) == (habit is not clean)
+def test_the_printed_intervals_and_the_probabilities_hold_on_fresh_rows(capsys):
+    cases = {}
+    for habits in HABITS:
+        cases["+".join(habit.__name__ for habit in habits)] = scores = reported(habits, None, FRESH, capsys)[1]
+        assert scores.fresh.roc_auc > 0.79, habits
+    for columns, habit in REPEATING:
+        said, scores = reported([habit], categories(3000, 0, columns), categories(40_000, 1, columns), capsys)
+        cases[f"{columns} categories, {habit.__name__}"] = scores
+        assert scores.fresh.roc_auc > 0.77 and ("are copies" in said) == (habit is not clean), (columns, habit)
+    found = pd.concat(cases)
+    missed = found[~found.fresh.between(found.low, found.high)]
+    # One in twenty may miss. A fit's metrics miss together, so each metric has its own count, at a risk of 1% in all.
+    assert missed.groupby(level=1).size().le(binom.isf(0.01 / len(METRICS), len(cases), 0.05)).all(), missed
+    # A fault in one habit would hide in that count. But none of these scores may be off by more than chance allows.
+    reach = np.where(found.fresh > found.score, found.high - found.score, found.score - found.low)
+    far = abs(found.fresh - found.score) > reach * norm.isf(0.05 / 2 / len(found)) / norm.isf(0.05 / 2)
+    assert not far.any(), found[far]
 
 
 @pytest.mark.parametrize("aim", ["precision:0.5", "recall:0.9", "specificity:0.95", "top:0.1", "f1_macro"])

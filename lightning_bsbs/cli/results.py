@@ -99,7 +99,7 @@ class Results(LastWords):
         for note in notes:
             print(note)
         rule = "raw argmax" if aim.name == "argmax" else f"decisions for {aim}"
-        scores, positive = summary(outcome, names), names[outcome.positive]
+        scores, positive = summary(outcome, names, aim if part.tunes else None), names[outcome.positive]
         whole = part.samples.count(part.order)
         counted = f"{len(outcome.y):,} {rows}" + (f" that stand for {whole:,}" if whole > len(outcome.y) else "")
         _show(summary_table(f"{counted}, {rule}", scores, outcome, positive))

@@ -1,12 +1,13 @@
 """The scores that end `fit` and `test`, with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lightning_bsbs.model.decision import Aim
 from lightning_bsbs.model.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
 
 FEWEST_RESAMPLES, RESAMPLES = 40, 200
@@ -14,11 +15,15 @@ MOST_RANKED = 20_000_000
 """Rows times classes, over all resamples. Where even the fewest exceed this, only the decisions get intervals."""
 
 
-def summary(outcome: Outcome, names: Sequence[Any]) -> pd.DataFrame:
-    """The headline scores and the positive class's: the `model`'s, from `low` to `high`, and the `majority`'s."""
+def summary(outcome: Outcome, names: Sequence[Any], tuned_for: Aim | None = None) -> pd.DataFrame:
+    """The headline scores and the positive class's: the `model`'s, from `low` to `high`, and the `majority`'s.
+
+    `tuned_for` is the aim, if the decision rule was tuned on these very rows.
+    """
     own = ("precision", "recall") if outcome.positive in outcome.y else ()
     shown = [*HEADLINE, "cost", *(f"{metric}/{names[outcome.positive]}" for metric in own)]
-    scores, baseline, spans = score(outcome, names), score(majority(outcome), names), intervals(outcome, names)
+    scores, baseline = score(outcome, names), score(majority(outcome), names)
+    spans = intervals(outcome, names, tuned_for)
     rows = {name: (scores[name], *spans.get(name, [np.nan] * 2), baseline[name]) for name in shown if name in scores}
     return pd.DataFrame.from_dict(rows, "index", columns=["model", "low", "high", "majority"])
 
@@ -35,38 +40,78 @@ def majority(outcome: Outcome) -> Outcome:
     return replace(outcome, log_probs=log_probs, predictions=np.full(len(outcome.y), shares.argmax()))
 
 
-def intervals(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, tuple[float, float]]:
+def intervals(
+    outcome: Outcome, names: Sequence[Any] = (), tuned_for: Aim | None = None
+) -> dict[str, tuple[float, float]]:
     """95% bootstrap intervals, over groups where there are groups.
 
-    On many rows, each resample is smaller than the data, and its deviation is scaled down by the root of the ratio.
+    Where the decision rule was tuned on these rows, for the aim `tuned_for`, the rule is as uncertain as the rows are.
+    So it is tuned again in each resample, and an interval spans both those scores and the ones of the given decisions.
+    Neither would do alone: a rule that is tuned for a recall of 0.9 gets just that in every resample.
     """
-    rows = len(outcome.y)
-    unit = np.arange(rows) if outcome.truth.groups is None else np.unique(outcome.truth.groups, return_inverse=True)[1]
-    order, sizes = np.argsort(unit, kind="stable"), np.bincount(unit)
-    starts, counts = np.cumsum(sizes) - sizes, np.bincount(outcome.y)
-    share = min(1, max(5000 / rows, 50 / counts[counts > 0].min(), 200 / len(sizes)))
-    count, rng = round(share * len(sizes)), np.random.default_rng(0)
-    affordable = int(MOST_RANKED / (share * rows * len(ranked_classes(outcome))))
-    draws, measure = [], score if affordable >= FEWEST_RESAMPLES else of_decisions
-    for _ in range(np.clip(affordable, FEWEST_RESAMPLES, RESAMPLES)):
-        picked = rng.integers(len(sizes), size=count)
-        lengths = sizes[picked]
-        places = np.arange(lengths.sum()) + np.repeat(starts[picked] - np.cumsum(lengths) + lengths, lengths)
-        drawn = outcome.take(order[places])
-        if outcome.positive in drawn.y or outcome.positive not in outcome.y:  # else its recall would count as 0
-            draws.append(measure(drawn, names))
+    bootstrap = Bootstrap(outcome)
+    affordable = int(MOST_RANKED / (bootstrap.share * len(outcome.y) * len(ranked_classes(outcome))))
+    measure = score if affordable >= FEWEST_RESAMPLES else of_decisions
+    given, retuned = [], []
+    for rows in bootstrap.resamples(int(np.clip(affordable, FEWEST_RESAMPLES, RESAMPLES))):
+        given.append(measure(drawn := outcome.take(rows), names))
+        if tuned_for and tuned_for.needs_tuning and measure is score:
+            rule = tuned_for.tune(drawn.log_probs, drawn.truth, drawn.positive)
+            predictions = tuned_for.decide(drawn.log_probs, rule, drawn.positive, drawn.costs)
+            retuned.append(of_decisions(replace(drawn, predictions=predictions), names))
     spans, scores = {}, measure(outcome, names)
     for name, value in scores.items():
-        if values := [draw[name] for draw in draws if name in draw]:
-            ends = np.percentile(values, [2.5, 97.5], method="weibull")  # the usual method covers less, on few draws
-            low, high = (value + (ends - value) * np.sqrt(count / len(sizes))).clip(0)
-            spans[name] = float(low), float(high)
+        kinds = ([draw[name] for draw in draws if name in draw] for draws in (given, retuned))
+        if ends := [max(0, end) for values in kinds if values for end in bootstrap.interval(value, values)]:
+            spans[name] = min(ends), max(ends)
     for rate, counted in (("precision", outcome.predictions), ("recall", outcome.y)) if names else ():
         name, count = f"{rate}/{names[outcome.positive]}", int((counted == outcome.positive).sum())
         if count and name in scores:
             limits = [*spans.get(name, ()), *_wilson(scores[name], count)]
             spans[name] = min(limits), max(limits)
     return spans
+
+
+def difference(one: Outcome, other: Outcome, metric: str, names: Sequence[Any]) -> tuple[float, float]:
+    """The 95% interval of one outcome's metric of decisions less another's, on the same rows."""
+
+    def on(rows: np.ndarray) -> float:
+        return of_decisions(one.take(rows), names)[metric] - of_decisions(other.take(rows), names)[metric]
+
+    bootstrap = Bootstrap(one)
+    return bootstrap.interval(on(np.arange(len(one.y))), list(map(on, bootstrap.resamples(RESAMPLES))))
+
+
+class Bootstrap:
+    """Resamples of an outcome's rows, or of its groups where it has them.
+
+    On many rows, each resample is only a `share` of the data, and its deviation is scaled down by the root of that.
+    """
+
+    def __init__(self, outcome: Outcome) -> None:
+        rows, groups, counts = len(outcome.y), outcome.truth.groups, np.bincount(outcome.y)
+        unit = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+        self.order, self.sizes = np.argsort(unit, kind="stable"), np.bincount(unit)
+        self.share = min(1, max(5000 / rows, 50 / counts[counts > 0].min(), 200 / len(self.sizes)))
+        self.positive = outcome.y == outcome.positive
+
+    def resamples(self, count: int) -> Iterator[np.ndarray]:
+        """The rows of each. One that has lost the class of interest is left out, as its recall would count as 0."""
+        sizes, rng, needed = self.sizes, np.random.default_rng(0), self.positive.any()
+        starts = np.cumsum(sizes) - sizes
+        for _ in range(count):
+            picked = rng.integers(len(sizes), size=round(self.share * len(sizes)))
+            lengths = sizes[picked]
+            places = np.arange(lengths.sum()) + np.repeat(starts[picked] - np.cumsum(lengths) + lengths, lengths)
+            rows = self.order[places]
+            if not needed or self.positive[rows].any():
+                yield rows
+
+    def interval(self, value: float, resampled: Sequence[float]) -> tuple[float, float]:
+        """The 95% interval of a score, from its `value` on all rows and those in the resamples."""
+        ends = np.percentile(resampled, [2.5, 97.5], method="weibull")  # the usual method covers less, on few draws
+        low, high = value + (ends - value) * np.sqrt(self.share)
+        return float(low), float(high)
 
 
 def _wilson(rate: float, rows: int) -> tuple[float, float]:
