@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
+from weakref import WeakSet
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -20,7 +22,7 @@ from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.model.checkpoint import FORMAT, require_format
 from lightning_bsbs.selection import BSBS, Noise, Rule, Shuffle, SpacedRepetition
 from lightning_bsbs.selection.buckets import BucketSampler, BucketSchedule
-from lightning_bsbs.selection.loaders import NO_SAMPLER, followable
+from lightning_bsbs.selection.loaders import NO_SAMPLER, _held_by, followable
 from lightning_bsbs.selection.noise import spread_of
 from lightning_bsbs.selection.sampler import BSBSSampler, Draw
 from lightning_bsbs.selection.schedule import Schedule
@@ -31,7 +33,14 @@ from lightning_bsbs.training import lightning_internals
 from lightning_bsbs.training.loggers import log_agreed, log_histogram, tags_for
 
 THE_LINE = 'return log_losses(self, F.cross_entropy(logits, y, reduction="none"))'
+NO_CALLBACK = (
+    "log_losses and a BSBSSampler select no rows without their callback. Add it:\n"
+    "    Trainer(callbacks=[BSBSCallback()])\n"
+    "BSBSCallback(k=0) trains without selection."
+)
 SPREAD_ROWS = 256
+_SELECTING: WeakSet[Trainer] = WeakSet()
+"""The Trainers whose fit began with a BSBSCallback. Lightning's Tuner takes all callbacks away during its trials."""
 
 
 def log_losses(module: LightningModule, losses: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -52,20 +61,35 @@ def log_losses(module: LightningModule, losses: Tensor, weights: Tensor | None =
     if weights is not None and weights.numel() != losses.shape[0]:
         raise UsageError(f"log_losses needs one weight for each row, such as class_weights[y]; got {len(weights)}.")
     callback = selection_of(module)
+    if callback is None and _lacks_callback(module):
+        raise UsageError(NO_CALLBACK)
     if callback is None or callback.steps is None or not module.trainer.training:
         return (losses if weights is None else losses * weights.flatten()).mean()
     return callback.steps.reduce(losses, None if weights is None else weights.flatten())
 
 
 def selection_of(module: LightningModule) -> BSBSCallback | None:
-    try:
-        callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
-    except RuntimeError:  # called outside a Trainer
-        return None
-    for callback in callbacks:
+    for callback in getattr(_trainer_of(module), "callbacks", ()):
         if isinstance(callback, BSBSCallback):
             return callback
     return None
+
+
+def _trainer_of(module: LightningModule) -> Trainer | None:
+    try:
+        return module.trainer
+    except RuntimeError:  # called outside a Trainer
+        return None
+
+
+def _lacks_callback(module: LightningModule) -> bool:
+    """Whether the module is training on the rows of a BSBSSampler, in a fit that began without a BSBSCallback."""
+    trainer = _trainer_of(module)
+    if not (isinstance(trainer, Trainer) and trainer.training) or trainer in _SELECTING:
+        return False
+    loaders = CombinedLoader(trainer.train_dataloader).flattened
+    holders = (getattr(loader, name, None) for loader in loaders for name in ("sampler", "batch_sampler"))
+    return any(_held_by(holder) is not None for holder in holders)
 
 
 def cut_short(trainer: Trainer) -> bool:
@@ -158,6 +182,7 @@ class BSBSCallback(Callback):
         processes.join(trainer.world_size)
         if stage == "fit":
             refuse_sharding(trainer)
+            _SELECTING.add(trainer)
             if trainer.global_step == 0:
                 self.steps = self._resumed = None
             lightning_internals.intercept_loader(trainer, partial(self._prepare, trainer))
@@ -272,6 +297,7 @@ class BSBSCallback(Callback):
 
     def _let_go(self, trainer: Trainer) -> None:
         lightning_internals.intercept_loader(trainer, None)
+        _SELECTING.discard(trainer)
         processes.join(None)
         if self.sampler is not None:
             self.sampler.driven = False

@@ -51,10 +51,15 @@ def test_a_loader_made_anew_each_epoch_keeps_the_history():
     assert sorted(watch.rows(1)) == SECOND_EPOCH
 
 
-@pytest.mark.parametrize("callbacks", [[], [BSBSCallback(k=0)]])
-def test_without_selection_each_epoch_is_a_new_shuffle(callbacks):
+class Plain(Indexed):
+    def training_step(self, batch, batch_idx):
+        return self.net(batch[0]).mean()
+
+
+@pytest.mark.parametrize(("module", "callbacks"), [(Plain, []), (Indexed, [BSBSCallback(k=0)])])
+def test_without_selection_each_epoch_is_a_new_shuffle(module, callbacks):
     watch = Watch()
-    trainer(*callbacks, watch, max_epochs=2).fit(Indexed(), own_loader(numbered(50)))
+    trainer(*callbacks, watch, max_epochs=2).fit(module(), own_loader(numbered(50)))
     assert sorted(watch.rows(0)) == sorted(watch.rows(1)) == list(range(50)) and watch.rows(0) != watch.rows(1)
 
 
@@ -239,6 +244,33 @@ def test_a_wrong_training_step_fails_on_the_first_batch(step, message):
 def test_a_loader_without_the_sampler_shows_the_line_to_change():
     with pytest.raises(UsageError, match=r"sampler=BSBSSampler\(dataset\)"):
         trainer(BSBSCallback(), max_epochs=1).fit(Indexed(), DataLoader(numbered(50), 8, shuffle=True))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        own_loader,
+        lambda rows: DataLoader(rows, batch_sampler=Pooled(BSBSSampler(rows))),
+        lambda rows: ImbalancedDataModule.from_datasets(rows, batch_size=8),
+    ],
+)
+def test_a_missing_callback_shows_the_line_to_add_before_the_first_step(data):
+    fitter = trainer(max_epochs=1)
+    with pytest.raises(UsageError, match=r"callbacks=\[BSBSCallback\(\)\]"):
+        fitter.fit(Indexed(), data(numbered(50)))
+    assert fitter.global_step == 0
+
+
+def test_log_losses_is_a_plain_mean_without_the_sampler_and_outside_training():
+    class Validating(Indexed):
+        def validation_step(self, batch, batch_idx):
+            self.log("loss", self.training_step(batch, batch_idx))
+
+    fitter, model = trainer(max_epochs=1), Validating()
+    assert log_losses(model, torch.arange(4.0)) == 1.5
+    fitter.fit(model, DataLoader(numbered(50), 10))
+    assert fitter.global_step == 5
+    assert fitter.validate(model, own_loader(numbered(50)), verbose=False) == [{"loss": pytest.approx(24.5)}]
 
 
 def test_an_iterable_dataset_is_refused_wherever_it_comes_in():
