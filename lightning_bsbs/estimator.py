@@ -14,9 +14,11 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.needs import Needs
-from lightning_bsbs.model.decision import cost_matrix
+from lightning_bsbs.model.decision import Aim, cost_matrix
+from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.tables import Labels, as_frame, is_frame
+from lightning_bsbs.tables.lazy import refuse_lazy
 from lightning_bsbs.tables.text import is_prose
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
@@ -76,6 +78,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
         X = self._checked(_as_column(X), reset=True)
+        self._columns = getattr(self, "feature_names_in_", None)  # SHAP clears that, and then passes arrays
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
@@ -115,11 +118,16 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        predictions = self._predict(X).prediction.to_numpy()
+        predictions = self._predict(self._model(), X).prediction.to_numpy()
         return self.classes_[predictions]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(X).iloc[:, 1:].to_numpy(copy=True)
+        model = self._model()  # probabilities need no aim, and one such as top:100 would refuse few rows
+        return (
+            self._predict(replace(model, verdict=replace(model.verdict, aim=Aim("argmax"))), X)
+            .iloc[:, 1:]
+            .to_numpy(copy=True)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,16 +146,21 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             return needs.names_encoders
         return bool(self.text) or any(is_prose(column) for _, column in X.items() if column.dtype.kind == "O")
 
-    def _predict(self, X: Any) -> pd.DataFrame:
+    def _model(self) -> Predictor:
         check_is_fitted(self)
-        X, model = _as_column(X), replace(self.model_, accelerator=self.accelerator or "auto")
+        return replace(self.model_, accelerator=self.accelerator or "auto")
+
+    def _predict(self, model: Predictor, X: Any) -> pd.DataFrame:
+        X = _as_column(X)
         if model.schema is None or model.schema.encoder.reads != "table":
             return model.predict(self._checked(X, reset=False))
-        if not is_frame(X):
-            X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
-            X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None)).infer_objects()
-        X = validate_data(self, as_frame(X), reset=False, skip_check_array=True)
-        return model.predict(X.reset_index(drop=True))
+        if is_frame(X):
+            return model.predict(
+                validate_data(self, as_frame(X), reset=False, skip_check_array=True).reset_index(drop=True)
+            )
+        X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
+        names = getattr(self, "_columns", getattr(self, "feature_names_in_", None))
+        return model.predict(pd.DataFrame(X, columns=names).infer_objects())
 
     def _seed(self) -> int:
         """An integer is the seed of `bsbs fit`. NumPy's global generator is left alone."""
@@ -169,5 +182,6 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _as_column(X: Any) -> Any:
-    """A Series of texts, as scikit-learn's vectorisers take, is a table of one column."""
+    """A Series of texts, as scikit-learn's vectorisers take, is a table of one column. A lazy frame is refused."""
+    refuse_lazy(X)
     return X.to_frame(X.name or "text") if isinstance(X, pd.Series) and X.dtype.kind == "O" else X

@@ -1,5 +1,7 @@
+import copy
 import pickle
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lightning_bsbs import BSBSClassifier
+from lightning_bsbs import BSBSClassifier, UsageError
 from tests.kit import skewed, table
 
 CANNOT_PASS = {
@@ -38,6 +40,28 @@ def test_a_mixed_dataframe_fits_quietly_and_survives_pickling(capfd):
     again = pickle.loads(pickle.dumps(model))
     assert again.score(new.drop(columns="churn"), new.churn) > 0.9 and again.classes_.tolist() == ["leave", "stay"]
     assert torch.equal(states[2], torch.get_rng_state())
+
+
+def test_it_takes_arrays_once_its_feature_names_are_cleared_as_shap_does():
+    x = table().drop(columns="customer")
+    y = x.pop("churn")
+    model = quick().fit(x, y)
+    cleared = copy.deepcopy(model)
+    cleared.feature_names_in_ = None
+    np.testing.assert_allclose(cleared.predict_proba(x.to_numpy()), model.predict_proba(x))
+
+
+def test_a_lazy_frame_is_refused_with_the_way_to_convert_it():
+    import dask.dataframe
+    import polars
+
+    x, y = table()[["a", "b"]], table().churn
+    model = quick(max_epochs=1).fit(x, y)
+    for lazy, method in ((dask.dataframe.from_pandas(x, 2), "compute"), (polars.from_pandas(x).lazy(), "collect")):
+        for call in (partial(quick().fit, y=y), model.predict_proba, model.model_.predict):
+            with pytest.raises(UsageError, match=rf"is lazy.*\.{method}\(\)"):
+                call(lazy)
+        np.testing.assert_allclose(model.predict_proba(getattr(lazy, method)()), model.predict_proba(x))
 
 
 def test_text_columns_need_no_names():

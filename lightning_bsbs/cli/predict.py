@@ -1,9 +1,11 @@
 """`bsbs predict` without Lightning, whose import would take longer than a small file's predictions."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lightning_bsbs import tables
 from lightning_bsbs.cli.parser import Parser, typed
@@ -75,7 +77,12 @@ def check_output(config: Any) -> None:
 def write(predictor: Predictor, blocks: Judged, output: str, reasons: int) -> None:
     """Write each block as it comes, and then say what they had."""
     tally = Tally()
-    tables.write_blocks((predictor.frame(*tally.add(*block), reasons) for block in blocks), output)
+
+    def frames() -> Iterator[pd.DataFrame]:
+        yield from (predictor.frame(*tally.add(*block), reasons) for block in blocks)
+        predictor.require_rows(tally.rows)
+
+    tables.write_blocks(frames(), output)
     assert tally.last is not None
     part, outcome = tally.last
     for note in predictor.drift(part.of_inputs(np.concatenate(tally.some))) if tally.some else ():

@@ -4,7 +4,7 @@ import numpy as np
 
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.inputs.encoder import Encoder
-from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.raw import RawEncoder, table_of
 from lightning_bsbs.inputs.rows import TensorRows
 
 MOST_ROWS, MOST_CELLS = 1000, 2**19
@@ -12,6 +12,7 @@ MOST_ROWS, MOST_CELLS = 1000, 2**19
 
 def usual_rows(part: Part, encoder: Encoder) -> np.ndarray:
     """Each column is drawn by itself, and a text or image is their mean, so no real row can be read from them."""
+    encoder = encoder.frozen if isinstance(encoder, RawEncoder) else encoder
     rows, sources = table_of(part.rows), encoder.sources
     if not (sources and isinstance(rows, TensorRows)):
         return np.zeros((0, 0), np.float32)

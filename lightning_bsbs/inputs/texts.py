@@ -24,6 +24,7 @@ from lightning_bsbs.pretrained import Backbone, Detour
 from lightning_bsbs.pretrained.sentences import SentenceSettings
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.tables import texts_of
+from lightning_bsbs.tables.text import distinct_texts
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -58,7 +59,7 @@ def text_vectors(columns: Sequence[pd.Series], options: DataOptions, needs: Need
 
 
 def _hashes(column: pd.Series) -> np.ndarray:
-    return pd.util.hash_array(np.array(texts_of(column), object)).view(np.int64)
+    return pd.util.hash_array(np.array(texts_of(column), object), categorize=False).view(np.int64)
 
 
 @dataclass
@@ -127,7 +128,7 @@ def _count(texts: Sequence[str]) -> Any:
 
     texts = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
     words = [text.split() or [""] for text in texts]
-    codes, distinct = pd.factorize(np.array([word for own in words for word in own], object))
+    codes, distinct = distinct_texts([word for own in words for word in own])
     uses = sparse.csr_matrix((np.ones(len(codes), np.float32), codes, np.cumsum([0, *map(len, words)])))
     characters = uses @ count(distinct, analyzer="char_wb", ngram_range=(1, 5))
     return sparse.hstack([count(texts, ngram_range=(1, 2)), characters], "csr")

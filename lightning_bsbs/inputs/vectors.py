@@ -22,6 +22,7 @@ from lightning_bsbs.support.cache import remember
 from lightning_bsbs.support.console import say
 from lightning_bsbs.support.progress import about
 from lightning_bsbs.support.row_cache import row_cache
+from lightning_bsbs.tables.text import distinct_texts
 
 ANNOUNCED_AFTER = 2.0
 """The seconds of encoding after which its pace is known, and worth telling."""
@@ -160,7 +161,7 @@ class Pretrained(Vector):
         return torch.cat([torch.cat(parts, 1) for parts in pooled])[np.argsort(np.concatenate(batches))]
 
     def encode(self, column: pd.Series, options: DataOptions) -> np.ndarray:
-        codes, cells = pd.factorize(np.array(self.cells(column), object))
+        codes, cells = distinct_texts(self.cells(column))
         keys = [hashlib.sha256(self.backbone.digest.encode() + self.content(cell)).digest() for cell in cells]
         with row_cache(self.backbone.digest[:16], options.cache) as cache:
             found = cache.get(keys)

@@ -62,9 +62,9 @@ class Explainer:
                 words, without = self.encoder.without_words(name, cell, x[row])
                 if words:
                     strongest = np.argsort(sign * self._odds(without, np.full(len(words), label)))[:WORDS]
-                    said = f"{name} has {', '.join(repr(words[at]) for at in strongest)}"
+                    said = f"{name} has {', '.join(_quoted(words[at]) for at in strongest)}"
                 else:
-                    said = f"{name} is empty" if pd.isna(cell) or cell == "" else f"{name} = {_short(cell)}"
+                    said = f"{name} is empty" if _is_empty(cell) else f"{name} = {_short(cell)}"
                 found[row, place] = f"{said} (odds x{np.exp(own[column]):.3g})"
         return pd.DataFrame(found, columns=[f"reason_{place + 1}" for place in range(count)])
 
@@ -110,6 +110,15 @@ class Explainer:
         return odds
 
 
+def _is_empty(cell: object) -> bool:
+    return pd.api.types.is_scalar(cell) and (pd.isna(cell) or cell == "")
+
+
+def _quoted(word: str) -> str:
+    """In quotes and with unprintable signs spelled out, but for the one that joins pictures into one emoji."""
+    return repr(word).replace(r"\u200d", "\u200d")
+
+
 def _short(cell: object) -> str:
-    text = f"{cell:.10g}" if isinstance(cell, float) else " ".join(str(cell).split())
+    text = f"{cell:.10g}" if isinstance(cell, float) else " ".join(str(cell).encode(errors="replace").decode().split())
     return text if len(text) <= 60 else f"...{text[-57:]}"

@@ -33,6 +33,7 @@ from lightning_bsbs.nets.base import Given, evaluating
 from lightning_bsbs.nets.wrappers import as_logits, wrapped
 from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.support.batches import inputs_and_label
+from lightning_bsbs.tables.lazy import refuse_lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Predictor:
         settings.reasons = reasons
         self.place(settings)
         part = self.read(data, settings)
+        self.require_rows(len(part.y))
         outcome = self.assess(part)
         for note in filter(None, [*part.notes, *self.drift(part), outcome.shortfall]):
             warnings.warn(note, stacklevel=2)
@@ -74,6 +76,14 @@ class Predictor:
         if isinstance(data, pd.DataFrame):
             frame.index = data.index
         return frame
+
+    def require_rows(self, rows: int) -> None:
+        """Refuse to predict for fewer rows than the aim is to flag. Every one would be flagged, however unlikely."""
+        if (aim := self.verdict.aim).counts_rows and rows < (aim.level or 0):
+            raise UsageError(
+                f"The aim {aim} flags the {aim.level:,.0f} likeliest rows of a file, but this data has only {rows:,}. "
+                'Name a share or another aim, as with --model.aim top:0.01, or from Python with .aiming("top:0.01").'
+            )
 
     def place(self, options: DataOptions) -> None:
         """Have any pretrained encoders run on the accelerator, for the rows that are read with these options."""
@@ -83,6 +93,7 @@ class Predictor:
                 self.net.to(options.device)
 
     def read(self, data: Any, options: DataOptions) -> Part:
+        refuse_lazy(data)
         data = data.to_dict() if isinstance(data, pd.Series) else data
         if (isinstance(data, list) or hasattr(data, "shape")) and not tables.is_table(data):
             data = Arrays(data)
@@ -185,7 +196,7 @@ class Predictor:
     def verdict_for(self, part: Part | None, logits: Tensor) -> Verdict:
         return self.verdict if part is None or part.mix is None else self.verdict.at_mix(part.mix, logits)
 
-    def aiming(self, aim: str | None, costs: Costs | None) -> Self:
+    def aiming(self, aim: str | None, costs: Costs | None = None) -> Self:
         """The same model, deciding for another aim or other costs."""
         matrix = self.verdict.costs if costs is None else cost_matrix(costs, self.labels)
         wanted = self.verdict.aim if aim is None and costs is None else Aim.of(aim, costs)

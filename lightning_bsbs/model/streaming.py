@@ -23,6 +23,7 @@ def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
         return
     for block in _once(predictor, source, options, "Ranking"):
         odds.append(log_odds(block[1].log_probs, block[1].positive))
+    predictor.require_rows(sum(map(len, odds)))
     if len(odds) == 1:
         yield block
         return

@@ -119,6 +119,32 @@ def test_any_cell_gives_finite_numbers_whatever_stands_beside_it(vectors, cells)
         np.testing.assert_allclose(x[:1], vector.encode(pd.Series(cells[:1], dtype=object), QUIET), atol=1e-4)
 
 
+def test_texts_that_differ_after_a_nul_stay_apart(vectors):
+    cells = pd.Series(["my\0refund", "my\0order"], dtype=object)
+    for vector in vectors:
+        alone = [vector.encode(cells[at : at + 1], QUIET)[0] for at in (0, 1)]
+        np.testing.assert_allclose(vector.encode(cells, QUIET), alone, atol=1e-4)
+        assert len(set(vector.hashes(cells))) == 2
+
+
+def test_any_cell_gets_a_prediction_and_a_reason():
+    odd = ["a refund \ud83d", "\udcff", b"\xff\xfe refund", "my\0refund", "\0", b"", "\ufeff\u200d"]
+    frame, cells = messages(100), pd.Series(odd, dtype=object)
+    assert is_prose(pd.concat([cells, frame.message.astype(object)]))
+    assert len(NGrams.fit("message", texts_of(cells), False).encode(cells, QUIET)) == len(odd)
+    model = BSBSClassifier(max_epochs=1).fit(frame[["message"]], frame.label).model_
+    found = model.predict(cells.to_frame("message"), reasons=1)
+    assert np.isfinite(found.p_1).all() and found.reason_1.str.startswith("message").all()
+
+
+@pytest.mark.parametrize("sign", ["😡", "👎🏽", "🤦\u200d♀️", "🇩🇪", ":(", "404"])
+def test_a_reason_names_the_emoji_sign_or_number_that_decides(sign):
+    frame = messages(300).replace({"message": {"refund|broken": sign}}, regex=True)
+    model = BSBSClassifier("fast", random_state=0).fit(frame[["message"]], frame.label).model_
+    reasons = model.predict(frame[frame.label == "complaint"][:5], reasons=1).reason_1
+    assert reasons.str.startswith(f"message has '{sign}'").all()
+
+
 def test_spellings_of_one_cell_agree(vectors):
     for cells in ([None, "", " ", "N/A", np.nan], ["my  order\r\n", "my order"], [12, 12.0, "12"], ["é", "e\u0301"]):
         for vector in vectors:

@@ -24,7 +24,7 @@ BEST = "--model.effort", "best"
 
 
 def orders(rows=400, seed=0):
-    """Only the order of two far-apart words decides, which no n-gram and no mean of tokens shows."""
+    """Only the order of two words decides."""
     rng = np.random.default_rng(seed)
     y, fill = rng.random(rows) < 0.3, [" ".join(rng.choice(list("abcdefgh"), 3)) for _ in range(rows)]
     texts = [
@@ -65,7 +65,28 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
     downloads.clear()
     model, new = load(tuned / "checkpoints/best.ckpt"), orders(seed=1)
     assert isinstance(model.network, Tuned) and not downloads
+    assert len(np.unique(model.schema.usual, axis=0)) == 1  # the texts' mean, and no text's own vector
     assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
+
+
+def hedged(seed):
+    """As `orders`, but with another word around the two, so that no pair of words tells the class either."""
+    frame = orders(seed=seed)
+    order = frame.label.map({True: "not good not bad not", False: "not bad not good not"})
+    letters = np.random.default_rng(seed).choice(list("abcdefgh"), (len(frame), 4))
+    return pd.DataFrame(
+        {"text": [f"{a} {b} {own} {c} {d}" for own, (a, b, c, d) in zip(order, letters, strict=True)]}
+    ), frame.label
+
+
+def test_the_default_recipe_improves_on_the_frozen_model_for_new_rows(monkeypatch):
+    frozen = []
+    monkeypatch.setattr(
+        "lightning_bsbs.training.fit.tuner_for", lambda *args: frozen.append(args[1]) or tuner_for(*args)
+    )
+    tuned, (x, y) = BSBSClassifier("best", max_epochs=10, random_state=0).fit(*hedged(0)).model_, hedged(1)
+    before, after = (((model.predict(x).p_1 - y) ** 2).mean() for model in (*frozen, tuned))
+    assert isinstance(tuned.network, Tuned) and after < 0.8 * before
 
 
 @pytest.mark.parametrize(("option", "size"), [((), 8), (("--data.batch_size", 20), 20)])
