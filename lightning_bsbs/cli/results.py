@@ -4,9 +4,11 @@ import json
 import shlex
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
@@ -21,11 +23,12 @@ from lightning_bsbs.model.importance import importance, lone_column
 from lightning_bsbs.model.metrics import Outcome, score
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.report.baselines import baselines
-from lightning_bsbs.report.console import importance_line, points_table, slices_table, summary_table
+from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, points_table, summary_table
+from lightning_bsbs.report.findings import against_baselines, below_validation, known_against_new
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.report.points import operating_points
 from lightning_bsbs.report.run_page import Section, render
-from lightning_bsbs.report.slices import slice_scores
+from lightning_bsbs.report.slices import known_and_new, periods, slices, subgroup_scores
 from lightning_bsbs.report.summary import summary
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.best import BestEpoch
@@ -78,23 +81,8 @@ class Results(LastWords):
         )
 
     def report(self, trainer: Trainer, predictor: Predictor, split: str, part: Part, outcome: Outcome) -> None:
-        from lightning_bsbs.report.figures import drawing, outcome_figures
-
-        names, aim = predictor.labels.names, predictor.verdict.aim
-        self.metrics |= {f"{split}/{name}": value for name, value in score(outcome, names).items() if name != "loss"}
-        rows = "test rows" if split == "test" else "out-of-fold rows" if len(part.layout) > 1 else "validation rows"
-        rows = "training rows" if part.seen else rows
-        plots, slices = {}, None
-        with drawing():
-            for name, figure in outcome_figures(outcome, names, rows).items():
-                figure.savefig(file := self.folder / f"{split}_{name}.png")
-                plots[name] = file.read_bytes()
-                if isinstance(trainer.logger, TensorBoardLogger):
-                    with Image.open(file) as image:
-                        pixels = np.asarray(image.convert("RGB"))
-                    trainer.logger.experiment.add_image(
-                        f"{split}/{name}", pixels, trainer.global_step, dataformats="HWC"
-                    )
+        names, aim, rows = predictor.labels.names, predictor.verdict.aim, _rows(split, part)
+        self.record(split, outcome, names)
         notes = [SEEN] if part.seen else [] if part.tunes else predictor.drift(part)
         for note in notes:
             print(note)
@@ -103,11 +91,66 @@ class Results(LastWords):
         whole = part.samples.count(part.order)
         counted = f"{len(outcome.y):,} {rows}" + (f" that stand for {whole:,}" if whole > len(outcome.y) else "")
         _show(summary_table(f"{counted}, {rule}", scores, outcome, positive))
-        if part.samples.carried is not None:
-            slices = slice_scores(outcome, part.samples.take(part.order), names, self.data.reading)
-            tables.write_table(slices, self.folder / f"{split}_slices.csv")
-            _show(slices_table(slices, positive))
-        self.sections[split] = Section(rows, counted, outcome, scores, plots, slices, notes)
+        subgroups = self.subgroups(predictor, split, part, outcome)
+        found = known_against_new(subgroups["known_and_new"], positive) if "known_and_new" in subgroups else []
+        if not (part.tunes or part.seen) and (validation := self.validation(predictor, part)) is not None:
+            found += below_validation(scores, validation, aim, positive)
+        for note in found:
+            print(note)
+        section = self.sections[split] = Section(rows, counted, outcome, scores, {}, subgroups, notes + found)
+        section.plots = self.plots(trainer, split, section, names)
+
+    def record(self, prefix: str, outcome: Outcome, names: list[Any]) -> None:
+        """Add an outcome's scores to `metrics.json`."""
+        self.metrics |= {f"{prefix}/{name}": value for name, value in score(outcome, names).items() if name != "loss"}
+
+    def subgroups(self, predictor: Predictor, split: str, part: Part, outcome: Outcome) -> dict[str, pd.DataFrame]:
+        """Score, write and print each kind of subgroup that the part has."""
+        names, found = predictor.labels.names, {}
+        both = known_and_new(outcome, predictor.schema.group_column if predictor.schema else None)
+        for kind, (_, _, rows) in zip(("known", "new"), both, strict=False):
+            self.record(f"{split}/{kind}", outcome.take(rows), names)
+        kinds = {"known_and_new": both, "periods": periods(part), "slices": slices(part, self.data.reading)}
+        for kind, subgroups in kinds.items():
+            if subgroups:
+                found[kind] = subgroup_scores(subgroups, outcome, part, names)
+                tables.write_table(found[kind], self.folder / f"{split}_{kind}.csv")
+                _show(SUBGROUP_TABLES[kind](found[kind], names[outcome.positive]))
+        return found
+
+    def validation(self, predictor: Predictor, part: Part) -> pd.DataFrame | None:
+        """The scores that the fit promised for rows like the part's, if it had validation rows."""
+        if "val" in self.sections:
+            return self.sections["val"].scores
+        if predictor.verdict.held is None:
+            return None
+        held = predictor.verdict_for(part, torch.empty(0)).held
+        return held and summary(held, predictor.labels.names, predictor.verdict.aim)
+
+    def plots(self, trainer: Trainer, split: str, section: Section, names: list[Any]) -> dict[str, bytes]:
+        """Draw a section's plots, as files and for TensorBoard."""
+        from lightning_bsbs.report.figures import drawing, outcome_figures
+
+        plots = {}
+        with drawing():
+            figures = outcome_figures(section.outcome, names, section.rows, section.subgroups.get("periods"))
+            for name, figure in figures.items():
+                figure.savefig(file := self.folder / f"{split}_{name}.png")
+                plots[name] = file.read_bytes()
+                if isinstance(trainer.logger, TensorBoardLogger):
+                    with Image.open(file) as image:
+                        pixels = np.asarray(image.convert("RGB"))
+                    trainer.logger.experiment.add_image(
+                        f"{split}/{name}", pixels, trainer.global_step, dataformats="HWC"
+                    )
+        return plots
+
+    def source(self, trainer: Trainer) -> str:
+        """The names of the files or folders that the command read its rows from."""
+        data = self.data
+        own = {"validate": data.val_path, "test": data.test_path}.get(trainer.state.fn or "")
+        given = [own] if own else [data.path or data.dataset, data.test_path if "test" in self.sections else None]
+        return " and ".join(dict.fromkeys(Path(str(one)).absolute().name for one in given if one))
 
     def close(self, trainer: Trainer, predictor: Predictor, *frames: pd.DataFrame) -> None:
         """The `frames` are those that `render` takes."""
@@ -115,7 +158,9 @@ class Results(LastWords):
             draft.write_text(json.dumps(self.metrics, indent=2) + "\n")
         if self.sections:
             with replacing(self.folder / "report.html") as draft:
-                draft.write_text(render(list(self.sections.values()), predictor.labels.names, *frames), "utf-8")
+                draft.write_text(
+                    render(list(self.sections.values()), predictor, self.source(trainer), *frames), "utf-8"
+                )
         for logger in trainer.loggers:
             logger.finalize("success")
 
@@ -141,8 +186,12 @@ class FitResults(Results):
             scores = score(outcome, tags_for(trainer, predictor.labels.names))
             for logger in trainer.loggers:
                 logger.log_metrics({f"test/{name}": value for name, value in scores.items()}, trainer.global_step)
-        tables.write_table(hard_rows := self.hard_rows.table(), self.folder / "hard_rows.csv")
-        self.close(trainer, predictor, *self.explain(predictor), hard_rows)
+        points, worth = self.explain(predictor)
+        self.compare(predictor)
+        held = self.sections["val"].outcome if "val" in self.sections else None
+        hard_rows = self.hard_rows.table(held, worth.get("column", ()))
+        tables.write_table(hard_rows, self.folder / "hard_rows.csv")
+        self.close(trainer, predictor, points, worth, hard_rows)
         if predictor.verdict.shortfall:
             print(predictor.verdict.shortfall)
         unusual = {
@@ -172,12 +221,32 @@ class FitResults(Results):
             _show(points_table(points, names[section.outcome.positive]))
         if len(worth := importance(predictor, val)):
             tables.write_table(worth, self.folder / "importance.csv")
-            section.notes += lone_column(worth, section.scores.model.get("roc_auc", 0))
-            print(importance_line(worth), *section.notes, sep="\n")
+            lone = lone_column(worth, section.scores.model.get("roc_auc", 0))
+            section.notes += lone
+            print(importance_line(worth), *lone, sep="\n")
+        return points, worth
+
+    def compare(self, predictor: Predictor) -> None:
+        """Score the baselines, and say how the model fares against them on the test rows, or else in validation."""
+        names, aim = predictor.labels.names, predictor.verdict.aim
         for split, outcomes in baselines(self.data.prepared, predictor.verdict).items():
             if outcomes:
                 self.sections[split].baselines = outcomes
-        return points, worth
+        for section in list(self.sections.values())[-1:]:
+            section.standing = against_baselines(section.outcome, section.baselines, aim, names)
+            for line in section.standing:
+                print(line)
+
+
+def _rows(split: str, part: Part) -> str:
+    """What the scored rows are called."""
+    if part.seen:
+        return "training rows"
+    if split == "test":
+        return "test rows"
+    if len(part.layout) == 1:
+        return "validation rows"
+    return "later rows" if part.samples.times is not None and (part.layout[-1] < 0).all() else "out-of-fold rows"
 
 
 def _show(table: Table) -> None:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.prepared import Prepared
-from lightning_bsbs.inputs.raw import table_of
+from lightning_bsbs.inputs.raw import RawEncoder, table_of
 from lightning_bsbs.inputs.rows import TensorRows
 from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.model.verdict import Verdict
@@ -28,7 +28,8 @@ def baselines(prepared: Prepared, verdict: Verdict) -> dict[str, dict[str, Outco
     rows, val, classes = table_of(prepared.train.rows), prepared.val, len(prepared.schema.labels.names)
     if not (val and isinstance(rows, TensorRows) and rows.x.ndim == 2):
         return found
-    levels, train = prepared.schema.encoder.levels or [], prepared.train
+    encoder, train = prepared.schema.encoder, prepared.train
+    levels = (encoder.frozen if isinstance(encoder, RawEncoder) else encoder).levels or []
     width = rows.x.shape[1] + sum(min(count, 100) for count in levels)
     models = {
         "logistic regression": (LogisticRegression(max_iter=100), levels, len(rows) * width / LINEAR_CELLS),
@@ -51,7 +52,8 @@ def baselines(prepared: Prepared, verdict: Verdict) -> dict[str, dict[str, Outco
             if test := prepared.test:
                 logits["test"].append(_logits(model, _matrix(test, test.order, one_hot), classes))
         plain = replace(Verdict(verdict.aim), folds=verdict.folds, positive=verdict.positive, costs=verdict.costs)
-        tuned, found["val"][name] = plain.fitted(_stacked(logits["val"]), val.truth(), val.layout, prepared.schema.mix)
+        tuned, outcome = plain.fitted(_stacked(logits["val"]), val.truth(), val.layout, prepared.schema.mix)
+        found["val"][name] = replace(outcome, shortfall=tuned.shortfall)
         if test := prepared.test:
             found["test"][name] = tuned.judge(_stacked(logits["test"]), test.truth())
     return found

@@ -45,23 +45,22 @@ def points_table(points: pd.DataFrame, positive: Any) -> Table:
 
 
 def slices_table(slices: pd.DataFrame, positive: Any) -> Table:
-    def ranged(row: pd.Series, name: str) -> str:
-        span = f" ({row[f'{name}_low']:.2f}-{row[f'{name}_high']:.2f})" if pd.notna(row[f"{name}_low"]) else ""
-        return "" if pd.isna(row[name]) else f"{row[name]:.2f}{span}"
+    labels = [f"{column}: {value}" for column, value in zip(slices.column, slices.value, strict=True)]
+    return _subgroups(f"Subgroups, for {positive}", labels, slices, ["rows", "share", "precision", "recall"])
 
-    rows = (
-        [
-            f"{row['column']}: {row['value']}",
-            f"{row['rows']:,}",
-            f"{row['share']:.1%}",
-            ranged(row, "precision"),
-            ranged(row, "recall"),
-        ]
-        for _, row in slices.iterrows()
-    )
-    return _table(
-        f"Subgroups, for {positive}", ["", "rows", "share", "precision", "recall"], rows, "With 95% intervals."
-    )
+
+def periods_table(periods: pd.DataFrame, positive: Any) -> Table:
+    shown = ["rows", "share", "recall", "average_precision"]
+    return _subgroups(f"By period, for {positive}", periods.value, periods, shown)
+
+
+def known_and_new_table(both: pd.DataFrame, positive: Any) -> Table:
+    shown = ("rows", "share", "mean_probability", "precision", "recall", "average_precision")
+    rows = ([name.replace("_", " "), *(_cell(row, name) for _, row in both.iterrows())] for name in shown)
+    return _table(f"Known and new, for {positive}", ["", *both.value], rows, "With 95% intervals.")
+
+
+SUBGROUP_TABLES = {"known_and_new": known_and_new_table, "periods": periods_table, "slices": slices_table}
 
 
 def importance_line(importance: pd.DataFrame) -> str:
@@ -70,12 +69,31 @@ def importance_line(importance: pd.DataFrame) -> str:
     return f"The columns that count most: {', '.join(f'{name} ({share:.0%})' for name, share in shares) or 'none'}."
 
 
+def _subgroups(title: str, labels: Iterable[str], scores: pd.DataFrame, shown: list[str]) -> Table:
+    rows = (
+        [label, *(_cell(row, name) for name in shown)]
+        for label, (_, row) in zip(labels, scores.iterrows(), strict=True)
+    )
+    return _table(title, ["", *(name.replace("_", " ") for name in shown)], rows, "With 95% intervals.")
+
+
+def _cell(subgroup: pd.Series, name: str) -> str:
+    """One of a subgroup's figures, with its interval if it has one."""
+    if pd.isna(value := subgroup[name]):
+        return ""
+    low, high = subgroup.get(f"{name}_low"), subgroup.get(f"{name}_high")
+    form = {"rows": ",", "share": ".1%", "mean_probability": ".1%"}.get(name, ".2f")
+    return format(value, form) + ("" if pd.isna(low) else f" ({low:.2f}-{high:.2f})")
+
+
 def _figure(head: str, value: float) -> str:
     return "" if pd.isna(value) else format(value, {"threshold": ".3g", "flagged": ".2%"}.get(head, ".3f"))
 
 
 def _table(title: str, heads: list[str], rows: Iterable[list[str]], caption: str) -> Table:
-    table = Table(*heads, title=Text(title), caption=Text(caption), box=box.SIMPLE, min_width=66)
+    table = Table(title=Text(title), caption=Text(caption), box=box.SIMPLE, min_width=66, collapse_padding=True)
+    for head in heads:
+        table.add_column(Text(head))
     for row in rows:
         table.add_row(*map(Text, row))
     return table

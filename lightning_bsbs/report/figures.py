@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -37,8 +38,10 @@ def canvas(title: str = "", size: tuple[float, float] = (4.8, 4.0)) -> tuple[Fig
     return figure, figure.add_subplot(title=title)
 
 
-def outcome_figures(outcome: Outcome, names: Sequence[Any], rows: str) -> dict[str, Figure]:
-    """The confusion matrix and the precision-recall, ROC and calibration plots. `rows` says which rows these are."""
+def outcome_figures(
+    outcome: Outcome, names: Sequence[Any], rows: str, periods: pd.DataFrame | None = None
+) -> dict[str, Figure]:
+    """The confusion matrix, three curves and any periods' scores. `rows` says which rows these are."""
     counts = np.bincount(outcome.y, minlength=len(names))
     labels = sorted((label for label in ranked_classes(outcome) if counts[label]), key=lambda label: counts[label])
     figures = {"confusion_matrix": _confusion(outcome, names, rows)}
@@ -49,7 +52,22 @@ def outcome_figures(outcome: Outcome, names: Sequence[Any], rows: str) -> dict[s
                 *curve(outcome, label), "o-" if name == "calibration" else "-", ms=3, label=f" {names[label]}"[:30]
             )
         finish_curves(axes, name, x, y)
-    return figures
+    return figures if periods is None else figures | {"periods": _periods(periods, rows)}
+
+
+def _periods(periods: pd.DataFrame, rows: str) -> Figure:
+    """The average precision of each period with its interval, over the class share and the mean probability."""
+    figure, places = Figure((4.8, 4.0), dpi=110), np.arange(len(periods))
+    upper, lower = figure.subplots(2, sharex=True)
+    upper.vlines(places, periods.average_precision_low, periods.average_precision_high, alpha=0.4)
+    upper.plot(places, periods.average_precision, "o-", ms=3)
+    upper.set(title=f"By period, {rows}", ylabel="average precision", ylim=(0, None))
+    lower.plot(places, periods.share, "o-", ms=3, label="class share")
+    lower.plot(places, periods.mean_probability, "o:", ms=3, label="mean probability")
+    lower.set(xlabel="start of the period", ylim=(0, 1.2 * periods[["share", "mean_probability"]].max(axis=None)))
+    lower.set_xticks(places, [value.split(" to ")[0].replace(" ", "\n") for value in periods.value], fontsize=8)
+    lower.legend(fontsize=8)
+    return figure
 
 
 def finish_curves(axes: Axes, name: str, x: str, y: str) -> None:

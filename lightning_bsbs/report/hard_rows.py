@@ -1,5 +1,6 @@
-"""The rows that stayed hardest: the likely label errors."""
+"""The likely label errors: rows whose label the model does not believe."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
-MOST_LISTED = 1000
+MOST_LISTED, MOST_COLUMNS, LONGEST_CELL = 1000, 50, 200
+UNLIKELY, UNUSUAL = 0.25, 0.5
+"""A suspect's label has less probability than the first, and less than the second times the mean of its class."""
 
 
 class HardRows(Callback):
@@ -34,24 +38,58 @@ class HardRows(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sums, self.visits = (state_dict[name].cpu().numpy().copy() for name in ("sums", "visits"))
 
-    def table(self) -> pd.DataFrame:
-        """The most suspect rows first, with where the user finds them."""
-        rows, prepared = np.flatnonzero(self.visits), self.data.prepared
-        losses, y = self.sums[rows] / self.visits[rows], prepared.train.y[rows]
-        top = most_suspect(losses, y)[:MOST_LISTED]
-        return prepared.train.whereabouts(rows[top], prepared.schema.labels.names).assign(mean_loss=losses[top])
+    def table(self, held: Outcome | None, important: Iterable[str] = ()) -> pd.DataFrame:
+        """The suspect rows, the most suspect first, with where the user finds them and with their cells.
+
+        Args:
+            held: The outcome on the validation rows.
+            important: The columns whose cells come first.
+        """
+        train, names = self.data.prepared.train, self.data.prepared.schema.labels.names
+        chances = self.label_probabilities(held)
+        rows = np.flatnonzero(~np.isnan(chances))
+        chances, y, sizes = chances[rows], train.y[rows], train.samples.sizes[rows]
+        usual = (np.bincount(y, sizes * chances) / np.bincount(y, sizes).clip(1e-300))[y]
+        top = suspects(chances, usual, y)[:MOST_LISTED]
+        table = train.whereabouts(rows[top], names)
+        table["label_probability"], table["usual_probability"] = chances[top], usual[top]
+        cells = train.cells or {}
+        for name in [name for name in dict.fromkeys([*important, *cells]) if name in cells][:MOST_COLUMNS]:
+            table[f"{name} (column)" if name in table else name] = _shortened(cells[name].iloc[rows[top]]).array
+        return table
+
+    def label_probabilities(self, held: Outcome | None) -> np.ndarray:
+        """What each row's label gets, going by the mean of its training loss and its held-out loss. NaN without either.
+
+        The held-out loss shows a wrong label that the networks learnt by heart, and the training loss is the steadier.
+        """
+        train, val = self.data.prepared.train, self.data.prepared.val
+        losses, seen = np.full((len(train.y), 2), np.nan), np.flatnonzero(self.visits)
+        losses[seen, 0] = self.sums[seen] / self.visits[seen]
+        if held and val and val.rows is train.rows:
+            losses[val.order, 1] = -held.log_probs[np.arange(len(held.y)), held.y]
+        return np.exp(-pd.DataFrame(losses).mean(axis=1).to_numpy())
 
 
-def most_suspect(losses: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The rows in order: by how far their loss is above what is usual in their class.
+def suspects(chances: np.ndarray, usual: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The rows whose label has a low probability, and far less than is `usual` in its class. The furthest come first.
 
-    A rare class has high losses even where its labels are right, and would fill the list. So at least every fifth
-    place goes to another class, for as long as there are rows of those whose label gets under half the probability.
+    Wrong labels gather in a rare class, which would fill the top. So at least every fifth place goes to another class.
     """
-    usual = np.bincount(y, losses) / np.bincount(y).clip(1)
-    order = np.argsort(0.5 * usual[y] - losses, kind="stable")
-    leading = np.bincount(y[order[:100]]).argmax() if len(y) else 0
-    others = np.flatnonzero((y[order] != leading) & (losses[order] > np.log(2)))
-    places = np.arange(len(y), dtype=float)
+    order = np.flatnonzero(chances < np.minimum(UNLIKELY, UNUSUAL * usual))
+    order = order[np.argsort(chances[order] / usual[order], kind="stable")]
+    others = np.flatnonzero(y[order] != np.bincount(y[order[:100]], minlength=1).argmax())
+    places = np.arange(len(order), dtype=float)
     places[others] = np.minimum(others, 4 * np.arange(len(others)) + 3.5)
     return order[np.argsort(places, kind="stable")]
+
+
+def _shortened(cells: pd.Series) -> pd.Series:
+    """Numbers and dates as they are, and all else as text that is cut to a readable length."""
+    if cells.dtype.kind in "biufM":
+        return cells
+    texts = [
+        None if gap else str(cell).encode(errors="replace").decode()
+        for cell, gap in zip(cells, cells.isna(), strict=True)
+    ]
+    return pd.Series([text and text[:LONGEST_CELL] + "…" * (len(text) > LONGEST_CELL) for text in texts], dtype="str")

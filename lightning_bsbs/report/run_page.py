@@ -10,10 +10,11 @@ from PIL import Image
 
 from lightning_bsbs.inputs.image_files import decode
 from lightning_bsbs.model.metrics import Outcome, flagged, score
+from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.report.pages import as_url, page
 from lightning_bsbs.report.summary import decimals
 
-SHOWN_ROWS = 20
+SHOWN_ROWS, SHOWN_COLUMNS = 20, 12
 
 
 @dataclass
@@ -26,24 +27,31 @@ class Section:
     outcome: Outcome
     scores: pd.DataFrame
     plots: dict[str, bytes]
-    slices: pd.DataFrame | None
+    subgroups: dict[str, pd.DataFrame]
+    """Those that there are of `known_and_new`, `periods` and `slices`."""
     notes: list[str]
     baselines: dict[str, Outcome] = field(default_factory=dict)
+    standing: list[str] = field(default_factory=list)
+    """How the model fares against the baselines."""
 
 
 def render(
     sections: Sequence[Section],
-    names: Sequence[Any],
+    predictor: Predictor,
+    source: str,
     points: pd.DataFrame,
     importance: pd.DataFrame | None = None,
     hard_rows: pd.DataFrame | None = None,
 ) -> str:
-    """The verdict is that of the last section."""
-    suspects = [] if hard_rows is None else hard_rows.head(SHOWN_ROWS).to_dict("records")
+    """The verdict is that of the last section. `source` names the data."""
+    names, schema = predictor.labels.names, predictor.schema
+    positive, target = names[sections[-1].outcome.positive], schema.roles.get("target") if schema else None
+    suspects = pd.DataFrame() if hard_rows is None else hard_rows.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]
     return page(
         "run",
+        title=f"Finding {positive if target is None else f'{target} = {positive}'} in {source}",
         verdict=_verdict(sections[-1], names),
-        positive=names[sections[-1].outcome.positive],
+        positive=positive,
         sections=[
             vars(one) | {"scores": _beside_baselines(one, names), "plots": {k: as_url(v) for k, v in one.plots.items()}}
             for one in sections[::-1]
@@ -51,7 +59,9 @@ def render(
         points=points,
         decimals=decimals,
         importance=None if importance is None else importance.head(SHOWN_ROWS),
-        suspects=[row | ({"picture": _thumbnail(row["file"])} if "file" in row else {}) for row in suspects],
+        suspects=None if hard_rows is None else suspects.astype(object).fillna("").to_dict("records"),
+        pictures=list(map(_thumbnail, suspects.file)) if list(suspects)[:1] == ["file"] else [],
+        encoders=list(dict.fromkeys(vector.backbone.label for vector in schema.encoder.pretrained)) if schema else [],
     )
 
 
@@ -66,20 +76,13 @@ def _verdict(section: Section, names: Sequence[Any]) -> list[str]:
         return [f"These {section.rows} lack a class, so they say little of the model."]
     recall, precision = (scores.model[f"{rate}/{name}"] for rate in ("recall", "precision"))
     share, own = outcome.truth.mix(len(names))[outcome.positive], scores.loc["average_precision"]
-    lines = [
+    return [
         f"The model finds {recall:.0%} of the rows of {name}, and {precision:.0%} of those that it flags are right.",
         f"That is on {section.counted}, of which {100 * share:.3g}% are {name}.",
         f"It flags {100 * flagged(outcome):.3g}%.",
         f"Its average precision is {own.model:.3f}, where guessing gets {own.majority:.3f}.",
+        *section.standing,
     ]
-    for other, theirs in section.baselines.items():
-        figure = score(theirs)["average_precision"]
-        place = "below" if figure < own.low else "above" if figure > own.high else "within"
-        lines.append(
-            f"With {other} it is {figure:.3f}"
-            + (f", which is {place} the model's interval." if pd.notna(own.low) else ".")
-        )
-    return lines
 
 
 def _thumbnail(file: str) -> str:

@@ -1,42 +1,93 @@
-"""Scores for each subgroup."""
+"""Scores for some of the rows: for each value of a column, for each period, and for known and new groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_bsbs import tables
-from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.data.parts import Part
 from lightning_bsbs.model.metrics import Outcome, flagged, score
 from lightning_bsbs.report.summary import intervals
 
-MOST_VALUES = 20
+MOST_VALUES, MOST_PERIODS = 20, 5
+Subgroup = tuple[str, str, np.ndarray]
+"""A column, one of its values, and the places of those rows among the scored ones."""
 
 
-def slice_scores(outcome: Outcome, samples: Samples, names: Sequence[Any], reading: tables.Reading) -> pd.DataFrame:
-    """A row for each subgroup of each column that the `samples` carry. They are the outcome's rows.
+def slices(part: Part, reading: tables.Reading) -> list[Subgroup]:
+    """The subgroups of each column that the part's rows carry."""
+    if (carried := part.samples.carried) is None:
+        return []
+    sizes = part.samples.sizes[part.order]
+    return [
+        (str(name), value, rows)
+        for name, column in carried.take(part.order).items()
+        for value, rows in _subgroups(column, sizes, reading)
+    ]
+
+
+def periods(part: Part) -> list[Subgroup]:
+    """The part's folds if it has several, and else up to five stretches of time with about as many rows each."""
+    if part.samples.times is None:
+        return []
+    times, period = part.samples.times[part.order], np.nonzero(part.layout >= 0)[0]
+    if not np.ptp(period):
+        moment, shares = np.unique(times, return_inverse=True)[1], np.arange(1, MOST_PERIODS) / MOST_PERIODS
+        cuts = np.quantile(moment, shares, weights=part.samples.sizes[part.order], method="inverted_cdf")
+        period = np.searchsorted(cuts.clip(max=moment.max() - 1), moment)
+    places = [np.flatnonzero(period == own) for own in np.unique(period)]
+    ends = _spelled(np.array([(times[rows].min(), times[rows].max()) for rows in places]))
+    named = [("period", " to ".join(dict.fromkeys(pair)), rows) for pair, rows in zip(ends, places, strict=True)]
+    return named if len(named) > 1 else []
+
+
+def known_and_new(outcome: Outcome, column: str | None) -> list[Subgroup]:
+    """The rows of groups that were trained on and those of others, if there are both."""
+    new = outcome.truth.new
+    if column is None or new is None or new.all() or not new.any():
+        return []
+    return [(column, f"known {column}", np.flatnonzero(~new)), (column, f"new {column}", np.flatnonzero(new))]
+
+
+def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Part, names: Sequence[Any]) -> pd.DataFrame:
+    """A row for each subgroup of the outcome on a part.
 
     A score that needs rows of the class of interest is NaN in a subgroup without any.
     """
-    assert samples.carried is not None
-    own = {f"{rate}/{names[outcome.positive]}": rate for rate in ("precision", "recall")}
-    shown, found = own | {"average_precision": "average_precision"}, []
-    for name, column in samples.carried.items():
-        for value, rows in _subgroups(column, samples.sizes, reading):
-            part = outcome.take(rows)
-            scores, spans = score(part, names), intervals(part, names)
-            for metric, counted in zip(own, (part.predictions, part.y), strict=True):
-                if part.positive not in counted:
-                    scores[metric], spans[metric] = np.nan, (np.nan, np.nan)
-            share = part.truth.mix(len(names))[part.positive]
-            found.append(
-                {"column": name, "value": value, "rows": samples.count(rows), "share": share, "flagged": flagged(part)}
-            )
-            for metric, short in shown.items():
-                figures = scores.get(metric, np.nan), *spans.get(metric, (np.nan, np.nan))
-                found[-1] |= dict(zip((short, f"{short}_low", f"{short}_high"), figures, strict=True))
+    rates = {f"{rate}/{names[outcome.positive]}": rate for rate in ("precision", "recall")}
+    shown, found = rates | {"average_precision": "average_precision"}, []
+    for column, value, rows in subgroups:
+        own = outcome.take(rows)
+        scores, spans = score(own, names), intervals(own, names)
+        for metric, counted in zip(rates, (own.predictions, own.y), strict=True):
+            if own.positive not in counted:
+                scores[metric], spans[metric] = np.nan, (np.nan, np.nan)
+        row = {
+            "column": column,
+            "value": value,
+            "rows": part.samples.count(part.order[rows]),
+            "share": own.truth.mix(len(names))[own.positive],
+            "flagged": flagged(own),
+        }
+        for metric, short in shown.items():
+            figures = scores.get(metric, np.nan), *spans.get(metric, (np.nan, np.nan))
+            row |= dict(zip((short, f"{short}_low", f"{short}_high"), figures, strict=True))
+        row["mean_probability"] = np.average(np.exp(own.log_probs[:, own.positive]), weights=own.truth.weights)
+        found.append(row)
     return pd.DataFrame(found)
+
+
+def _spelled(ends: np.ndarray) -> list[list[str]]:
+    """The first and last time of each period. Dates have no finer unit than it takes to tell the periods apart."""
+    if ends.dtype.kind != "M":
+        return [[f"{end:.12g}" for end in pair] for pair in ends]
+    for unit in ("D", "m", "s"):
+        texts = np.datetime_as_string(ends, unit)
+        if len(set(texts[:, 0])) == len(ends):
+            break
+    return np.strings.replace(texts, "T", " ").tolist()
 
 
 def _subgroups(column: pd.Series, sizes: np.ndarray, reading: tables.Reading) -> Iterator[tuple[str, np.ndarray]]:

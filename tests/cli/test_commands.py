@@ -60,12 +60,16 @@ def test_the_hardest_rows_are_the_flipped_ones_by_their_line_with_selection_off(
     frame = table(600).assign(a=lambda frame: frame.a + 3 * (frame.churn == "stay"))
     flipped = [*frame.index[frame.churn == "stay"][:5], *frame.index[frame.churn == "leave"][:5]]
     frame.loc[flipped, "churn"] = frame.churn[flipped].map({"stay": "leave", "leave": "stay"})
+    frame = frame.assign(plan=frame.plan.where(frame.index % 3 > 0, "=<i>" + "x" * 300), line=frame.c).drop(columns="c")
     Path("data.csv").write_text("A title\n\n" + frame.to_csv(index=False))
     run = fit(
         tmp_path, "--data.path", "data.csv", "--data.target", "churn", "--bsbs.k", "0", "--model.members", "5", *QUICK
     )
-    top = pd.read_csv(run / "hard_rows.csv")[:12]
-    assert len(set(top.line - 4) & set(flipped)) >= 9 and top.label.nunique() == 2
+    listed, page = pd.read_csv(run / "hard_rows.csv"), (run / "report.html").read_text()
+    own = frame.loc[listed.line - 4]
+    assert len(set(own.index) & set(flipped)) >= 9 and len(listed) <= 12 and listed.label.nunique() == 2
+    assert listed[["a", "line (column)"]].to_numpy().tolist() == own[["a", "line"]].to_numpy().tolist()
+    assert "'=<i>" + "x" * 196 + "…" in set(listed.plan) and "=&lt;i&gt;x" in page and "<i>" not in page
 
 
 def test_a_resumed_fit_ends_like_an_unbroken_one_and_leaves_the_first_folder_alone(tmp_path):

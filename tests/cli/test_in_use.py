@@ -1,16 +1,19 @@
 import json
 import re
+from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, precision_score, recall_score
 
-from lightning_bsbs import BSBSClassifier, UsageError, load
+from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, load
+from lightning_bsbs.cli.results import Results
 from lightning_bsbs.model.explaining import Explainer
 from tests.encoders import messages, pictures
-from tests.kit import bsbs, fit, latest_run, predicted
+from tests.kit import bsbs, fit, latest_run, predicted, trainer
 
 pytestmark = pytest.mark.xdist_group("in use")
 MARKUP = "<b>[/red]"
@@ -130,7 +133,7 @@ def test_a_long_file_has_reasons_for_its_flagged_rows(model, monkeypatch):
 @pytest.mark.parametrize("rows", [1, 20, 60, 3000])
 def test_fresh_rows_raise_no_alarm(model, rows):
     for seed in range(1, 6):
-        frame = claims(rows, seed).assign(day="2020-06-01", amount=lambda own: own.amount.clip(1, 800))
+        frame = claims(rows, seed)
         assert len(model.predict(frame)) == rows
 
 
@@ -158,11 +161,58 @@ def test_the_report_has_every_part_and_keeps_users_text_as_text(run):
     heads = ["Scores on out-of-fold rows", "Subgroups", "When to predict fraud", "The columns", "Likely label errors"]
     assert [head for head in heads if f"<h2>{head}" in page] == heads
     assert "&lt;b&gt;[/red]" in page and MARKUP not in page and set(re.findall('src="(.{5})', page)) == {"data:"}
-    ours, linear = map(float, re.search(r"precision is (0\.\d+).*logistic regression it is (0\.\d+)", page).groups())
-    assert 0.5 < linear < ours + 0.1 and "boosted trees" in page
+    linear, ours = map(
+        float, re.search(r"regression [^:.]+: f1_macro (0\.\d+), against \D+\d+;s (0\.\d+)", page).groups()
+    )
+    assert 0.7 < linear < ours + 0.1 and "baseline of boosted trees" in page
+    assert ours == pytest.approx(json.loads((run / "metrics.json").read_text())["val/f1_macro"], abs=1e-3)
+    assert "<title>Finding label = fraud in claims.csv</title>" in page
+
+
+def test_scores_far_below_validation_are_pointed_out(run, tmp_path, capsys):
+    fresh = claims(1500, 1)
+    for frame, falls in ((fresh, False), (fresh.assign(label=claims(1500, 2).label), True)):
+        frame.to_csv("later.csv", index=False)
+        assert bsbs("test", "--ckpt_path", run / "checkpoints/best.ckpt", "--data.path", "later.csv") == 0
+        page = (latest_run(tmp_path) / "report.html").read_text()
+        for said in (capsys.readouterr().out, page):
+            assert ("far worse than the validation rows: f1_macro from" in said) == falls
+        assert "in later.csv</title>" in page
+
+
+def test_periods_and_known_and_new_groups_are_scored_as_scikit_learn_does(model, tmp_path, capsys):
+    later = claims(600, 1).assign(patient=np.arange(600) % 400)
+    later.loc[later.patient >= 200, "label"] = claims(600, 2).label
+    got = later.join(model.predict(later).p_fraud).assign(fraud=later.label == "fraud")
+    data = ImbalancedDataModule("later.csv", verbose=False)
+    part = model.schema.read(later, data)
+    part = replace(part, samples=replace(part.samples, times=later.day.to_numpy()))
+    outcome = model.assess(part)
+    outcome = replace(outcome, truth=outcome.truth._replace(new=later.patient.to_numpy() >= 200))
+    results, grouped = Results(tmp_path, data), replace(model, schema=replace(model.schema, id_column="patient"))
+    results.report(trainer(), grouped, "test", part, outcome)
+    results.close(trainer(), grouped, pd.DataFrame())
+    said, page = capsys.readouterr().out, Path("report.html").read_text()
+    for words in ("a new patient scores unlike a known patient", "mean probability", "2021-01-0"):
+        assert words in said and words in page
+    scores, periods = json.loads(Path("metrics.json").read_text()), pd.read_csv("test_periods.csv")
+    both = pd.read_csv("test_known_and_new.csv")
+    parts = [got[got.day.between(*value.split(" to "))] for value in periods.value]
+    parts += [got[got.patient < 200], got[got.patient >= 200]]
+    assert len(periods) == 5 and periods.rows.sum() == 600 and periods.rows.between(110, 130).all()
+    for own, row in zip(parts, pd.concat([periods, both]).itertuples(), strict=True):
+        expected = len(own), own.fraud.mean(), own.p_fraud.mean(), average_precision_score(own.fraud, own.p_fraud)
+        assert (row.rows, row.share, row.mean_probability, row.average_precision) == pytest.approx(expected, abs=1e-4)
+    assert [scores[f"test/{kind}/average_precision"] for kind in ("known", "new")] == pytest.approx(
+        both.average_precision.tolist()
+    )
 
 
 @pytest.mark.plots
 def test_the_report_shows_suspect_images(tmp_path):
-    run = fit(tmp_path, "--data.path", pictures("photos"), "--trainer.max_epochs", 1)
-    assert (run / "report.html").read_text().count("<figure><img") == 20
+    files = sorted(Path(pictures("photos")).glob("*/*"))
+    wrong = files[0].rename(files[-1].with_name(f"wrong{files[0].suffix}"))
+    run = fit(tmp_path, "--data.path", "photos", "--model.effort", "fast")
+    listed, page = pd.read_csv(run / "hard_rows.csv"), (run / "report.html").read_text()
+    assert Path(listed.file[0]).samefile(wrong) and page.count("<figure><img") == len(listed) < 10
+    assert "Pretrained encoders: " in page
