@@ -86,7 +86,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Encoder:
-        if needs.names_encoders or (isinstance(needs.network, TableNet) and not needs.refuses_encoders):
+        if reads_photos(needs):
             return PhotoEncoder.fit(samples, options, needs)
         options.refuse(COLUMN_OPTIONS, "on a network that reads pixels alone")
         found, largest = inspect(_some(samples, 1000)), (needs.network or Network).largest_side
@@ -156,7 +156,7 @@ class PhotoEncoder(TableEncoder):
         if not isinstance(options.augment, bool):
             raise NoEffect("--data.augment", "on images that a pretrained encoder reads once")
         encoder = cls.of(_beside(samples), options, needs)
-        encoder.vectors.append(Photos.fit(pd.Series(samples.inputs, name=options.image or FILE), options, needs))
+        encoder.vectors.append(photos_for(samples, options, needs))
         return encoder
 
     def frame(self, samples: Samples) -> pd.DataFrame:
@@ -186,19 +186,29 @@ class PhotoEncoder(TableEncoder):
 
     def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
         distinct, counts = np.unique(trained, axis=0, return_counts=True)
-        return likeness.among(new, distinct[~_is_placeholder(counts)] if self.table.columns else distinct)
+        return likeness.among(new, distinct[~is_placeholder(counts)] if self.table.columns else distinct)
+
+
+def reads_photos(needs: Needs) -> bool:
+    """Whether images go through a pretrained encoder, rather than to the network as pixels."""
+    return needs.names_encoders or (isinstance(needs.network, TableNet) and not needs.refuses_encoders)
+
+
+def photos_for(samples: Samples, options: DataOptions, needs: Needs) -> Photos:
+    """What turns the samples' images into a pretrained encoder's vectors."""
+    return Photos.fit(pd.Series(samples.inputs, name=options.image or FILE), options, needs)
 
 
 def originals_of(samples: Samples) -> np.ndarray:
     """For each row, the first with the same image. In a table, a row with a placeholder has none before it."""
     inspect(samples.inputs)
     originals = likeness.originals(likeness.signatures(samples.inputs))
-    placeholder = (samples.beside is not None) & _is_placeholder(np.bincount(originals))[originals]
+    placeholder = (samples.beside is not None) & is_placeholder(np.bincount(originals))[originals]
     return np.where(placeholder, np.arange(len(originals)), originals)
 
 
-def _is_placeholder(counts: np.ndarray) -> np.ndarray:
-    """From the rows that each image has: whether it stands for "no photo"."""
+def is_placeholder(counts: np.ndarray) -> np.ndarray:
+    """From the rows that each image or text has: whether it stands for "none"."""
     return counts >= max(10, counts.sum() / 10)
 
 

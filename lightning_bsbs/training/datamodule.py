@@ -12,9 +12,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from lightning_bsbs import resampling
+from lightning_bsbs.data.near_copies import with_near_copies
 from lightning_bsbs.data.parts import FORKS, Loader, Part
 from lightning_bsbs.data.pools import Pools, draw_pools
-from lightning_bsbs.data.prepared import Prepared, prepare
+from lightning_bsbs.data.prepared import Prepared, _settings, prepare
 from lightning_bsbs.data.schema import ENCODERS, Schema
 from lightning_bsbs.data.sources import read_all, sources_of, to_predict
 from lightning_bsbs.errors import UsageError, require
@@ -99,7 +100,19 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if earlier:  # a run goes on with the rows that it began with
             appetite = replace(appetite, all_for=None) if earlier.rows else Appetite("A run that began on all rows")
         needs = Needs(network, encoders, effort, self.say, appetite.rests)
-        self._prepared = prepare(*self._samples(appetite), self, self._seed, needs, folds, earlier)
+        read, sources = self._samples(appetite)
+        carves = self.test_size or ("val" not in sources and self.val_size != 0 and (folds or self.val_size))
+        resumes_ungrouped = (
+            earlier is not None
+            and (earlier.rows or len(earlier.split)) == (read.census.rows if read.census else len(read))
+            and earlier.settings in (None, _settings(read, sources, self, self._seed))
+        )
+        samples = with_near_copies(read, self, needs) if carves and not resumes_ungrouped else read
+        self._prepared = prepare(samples, sources, self, self._seed, needs, folds, earlier)
+        if read.groups is not None and samples is not read:  # later files name each group as it was declared
+            schema = self._prepared.schema
+            groups = np.union1d(schema.groups, read.groups[np.isin(samples.groups, schema.groups)])
+            self._prepared = replace(self._prepared, schema=replace(schema, groups=groups))
         self._read = self._drawn = None
         self.say(*(note for note in self._prepared.notes if note not in self._said))
         self._said |= set(self._prepared.notes)

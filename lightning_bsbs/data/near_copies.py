@@ -1,0 +1,146 @@
+"""Near copies, such as several shots of one object or texts from one template, as groups that a split keeps whole."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_bsbs import tables
+from lightning_bsbs.data.schema import in_use
+from lightning_bsbs.data.sources import read_labels
+from lightning_bsbs.inputs import likeness, sketches
+from lightning_bsbs.inputs.clumps import FEW, clumps
+from lightning_bsbs.inputs.images import is_placeholder, photos_for, reads_photos
+from lightning_bsbs.inputs.needs import Needs
+from lightning_bsbs.inputs.options import DataOptions, columns_in
+from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.inputs.transforms import by_name
+from lightning_bsbs.support.processes import once
+from lightning_bsbs.tables.kinds import Text
+from lightning_bsbs.tables.layout import name_key
+
+FOLDS, CHAINED = 5, 1 / 50
+"""No group outgrows a fold, and sets that only overlap are chained into no more than this share of the rows."""
+
+
+class View(NamedTuple):
+    """One way to compare rows."""
+
+    vectors: np.ndarray
+    """One for each distinct image or text."""
+    codes: np.ndarray
+    """Which of them each row has, or -1 where the row is tied to none."""
+    ties_equals: bool
+    """Whether rows with the same image or text are tied even if nothing else is like it."""
+
+
+def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Samples:
+    """The samples with each set of near copies in one of their `groups`, which hold any declared ones whole.
+
+    Rows in time stay as they are: later rows that resemble earlier ones are what the model will meet.
+    """
+    texts = _text_columns(samples, options, needs)
+    if samples.times is not None or samples.preset is not None or not (texts or samples.kind == "images"):
+        return samples
+    y = read_labels(samples, None, options, needed=True)[1]
+    rows = np.flatnonzero(in_use(samples, y))
+    before = np.arange(len(samples)) if samples.groups is None else samples.groups
+    units, names = pd.factorize(before[rows])
+
+    def search() -> np.ndarray:
+        views = list(_image_views(samples.take(rows), options, needs)) if samples.kind == "images" else []
+        if texts:
+            views.append(_text_view([column.iloc[rows] for column in texts]))
+        return _grouped(views, units, y[rows])
+
+    joined = once(search)  # so that every process has the same split
+    tied = np.isin(joined, joined[joined != units])
+    if not tied.any():
+        return samples
+    groups = before.copy()
+    groups[rows] = names[joined]
+    sets = len(np.unique(joined[tied]))
+    why = "are near copies" if samples.groups is None else "are in groups that near copies join"
+    note = f"{tied.sum():,} rows {why}, in {sets:,} set{'s' * (sets > 1)}. Each set stays on one side of every split."
+    return replace(samples, groups=groups, notes=(*samples.notes, note))
+
+
+def _grouped(views: list[View], units: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's unit once near copies are joined. A clump that is much of a class is how that class looks."""
+    groups = _joined(views, units, max(FEW, len(y) // FOLDS))
+    if (scarce := _in_classes_of_few(groups, y, FOLDS) & (np.bincount(groups)[groups] > FEW)).any():
+        groups = _split_up(groups, scarce, _joined(views, units, FEW), units)
+    return np.where(np.isin(groups, groups[_in_classes_of_few(groups, y, 2)]), units, groups)
+
+
+def _in_classes_of_few(groups: np.ndarray, y: np.ndarray, fewest: int) -> np.ndarray:
+    """Marks the rows of classes that have several rows, but under `fewest` groups."""
+    counts = pd.Series(groups).groupby(y).transform("nunique").to_numpy()
+    return (counts < fewest) & (np.bincount(y)[y] > 1)
+
+
+def _split_up(groups: np.ndarray, marked: np.ndarray, smaller: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """With the groups of the `marked` rows replaced by the `smaller` ones. Each is named by its first unit."""
+    keys = np.where(np.isin(groups, groups[marked]), -1 - smaller, groups)
+    return pd.Series(units).groupby(keys).transform("min").to_numpy()
+
+
+def _joined(views: list[View], units: np.ndarray, most: int) -> np.ndarray:
+    """For each row, the first of the units that the views' clumps join with its own, to at `most` so many rows."""
+    sizes, owner = np.bincount(units), np.arange(units.max() + 1)
+    members = {unit: [unit] for unit in owner.tolist()}
+    for view in views:
+        rows = np.flatnonzero(view.codes >= 0)
+        found = clumps(view.vectors, most)
+        sets = found[view.codes[rows]]
+        tied = np.bincount(sets if view.ties_equals else found)[sets] > 1
+        rows, sets = rows[tied], sets[tied]
+        for places in pd.Series(sets).groupby(sets).indices.values():
+            own = np.unique(units[rows[places]])
+            parts = np.unique(owner[own]).tolist()
+            whole = [unit for part in parts for unit in members[part]]
+            if sizes[whole].sum() <= min(most, max(sizes[own].sum(), 2 * FEW, CHAINED * len(units))):
+                owner[whole], members[parts[0]] = parts[0], whole
+    return owner[units]
+
+
+def _image_views(samples: Samples, options: DataOptions, needs: Needs) -> Iterator[View]:
+    """Thumbnails find other exposures and mirrored images, and the encoder's vectors find crops and other angles."""
+    originals = likeness.originals(likeness.signatures(samples.inputs))
+    placeholder = (samples.beside is not None) & is_placeholder(np.bincount(originals))[originals]
+    codes, distinct = pd.factorize(np.where(placeholder, np.nan, originals))
+    if len(files := samples.inputs[distinct.astype(int)]) < 2:
+        return
+    small = sketches.thumbnails(files)
+    for own in (small, sketches.unoriented(small)):
+        yield View(own.reshape(len(files), -1), codes, False)
+    if reads_photos(needs) and by_name(options.transform) is not None:  # what an object makes is not cached
+        photos = photos_for(samples, options, needs)
+        yield View(photos.encode(pd.Series(files), options)[:, : photos.tuned_width], codes, False)
+
+
+def _text_view(columns: list[pd.Series]) -> View:
+    """All of a row's texts as one. Short ones tie no rows, nor does one so common that it stands for "no text"."""
+    cells = [" ".join(row) for row in zip(*map(tables.texts_of, columns), strict=True)]
+    codes, distinct = pd.factorize(np.array(cells, object))
+    vectors = sketches.hashed_words(distinct)
+    telling = vectors.any(1) & ~is_placeholder(np.bincount(codes))
+    return View(vectors[telling], np.where(telling, np.cumsum(telling) - 1, -1)[codes], True)
+
+
+def _text_columns(samples: Samples, options: DataOptions, needs: Needs) -> list[pd.Series]:
+    """The columns that the model reads as free text."""
+    frame = samples.inputs if samples.kind == "table" else samples.beside
+    if frame is None or (samples.kind == "images" and not reads_photos(needs)):
+        return []
+    named, *others = (
+        set(map(name_key, columns_in(frame, names))) for names in (options.text, options.drop, options.categorical)
+    )
+    return [
+        column
+        for name, column in frame.items()
+        if not any(name_key(name) in own for own in others)
+        and (name_key(name) in named or (needs.is_flexible and isinstance(Text.claim(column, options.reading), Text)))
+    ]
