@@ -11,12 +11,11 @@ from lightning_bsbs import tables
 from lightning_bsbs.data.schema import in_use
 from lightning_bsbs.data.sources import read_labels
 from lightning_bsbs.inputs import likeness, sketches
-from lightning_bsbs.inputs.clumps import FEW, clumps
+from lightning_bsbs.inputs.clumps import APART, FAR_APART, FEW, clumps
 from lightning_bsbs.inputs.images import is_placeholder, photos_for, reads_photos
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions, columns_in
 from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.inputs.transforms import by_name
 from lightning_bsbs.support.processes import once
 from lightning_bsbs.tables.kinds import Text
 from lightning_bsbs.tables.layout import name_key
@@ -53,7 +52,8 @@ def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Sa
         views = list(_image_views(samples.take(rows), options, needs)) if samples.kind == "images" else []
         if texts:
             views.append(_text_view([column.iloc[rows] for column in texts]))
-        return _grouped(views, units, y[rows])
+        # One false link joins two whole groups, so those that were declared take stronger evidence.
+        return _grouped(views, units, y[rows], APART if options.group is None else FAR_APART)
 
     joined = once(search)  # so that every process has the same split
     tied = np.isin(joined, joined[joined != units])
@@ -67,11 +67,11 @@ def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Sa
     return replace(samples, groups=groups, notes=(*samples.notes, note))
 
 
-def _grouped(views: list[View], units: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _grouped(views: list[View], units: np.ndarray, y: np.ndarray, apart: float) -> np.ndarray:
     """Each row's unit once near copies are joined. A clump that is much of a class is how that class looks."""
-    groups = _joined(views, units, max(FEW, len(y) // FOLDS))
+    groups = _joined(views, units, max(FEW, len(y) // FOLDS), apart)
     if (scarce := _in_classes_of_few(groups, y, FOLDS) & (np.bincount(groups)[groups] > FEW)).any():
-        groups = _split_up(groups, scarce, _joined(views, units, FEW), units)
+        groups = _split_up(groups, scarce, _joined(views, units, FEW, apart), units)
     return np.where(np.isin(groups, groups[_in_classes_of_few(groups, y, 2)]), units, groups)
 
 
@@ -87,13 +87,13 @@ def _split_up(groups: np.ndarray, marked: np.ndarray, smaller: np.ndarray, units
     return pd.Series(units).groupby(keys).transform("min").to_numpy()
 
 
-def _joined(views: list[View], units: np.ndarray, most: int) -> np.ndarray:
+def _joined(views: list[View], units: np.ndarray, most: int, apart: float) -> np.ndarray:
     """For each row, the first of the units that the views' clumps join with its own, to at `most` so many rows."""
     sizes, owner = np.bincount(units), np.arange(units.max() + 1)
     members = {unit: [unit] for unit in owner.tolist()}
     for view in views:
         rows = np.flatnonzero(view.codes >= 0)
-        found = clumps(view.vectors, most)
+        found = clumps(view.vectors, most, apart)
         sets = found[view.codes[rows]]
         tied = np.bincount(sets if view.ties_equals else found)[sets] > 1
         rows, sets = rows[tied], sets[tied]
@@ -116,7 +116,7 @@ def _image_views(samples: Samples, options: DataOptions, needs: Needs) -> Iterat
     small = sketches.thumbnails(files)
     for own in (small, sketches.unoriented(small)):
         yield View(own.reshape(len(files), -1), codes, False)
-    if reads_photos(needs) and by_name(options.transform) is not None:  # what an object makes is not cached
+    if reads_photos(needs):
         photos = photos_for(samples, options, needs)
         yield View(photos.encode(pd.Series(files), options)[:, : photos.tuned_width], codes, False)
 

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 NEIGHBOURS = 16
-APART = 0.85
-"""A clump's longest link is at most this share of its distance to anything else."""
+APART, FAR_APART = 0.85, 0.6
+"""A clump's longest link is at most such a share of its distance to anything else."""
 FEW, CLOSE, TIGHT = 12, 0.7, 0.4
 """As a share of the usual distance, a clump of `FEW` has `CLOSE` links, and a larger one `TIGHT` ones."""
 ALL_PAIRS, CELL, ROUNDS = 8192, 256, 4
 """Of more vectors than `ALL_PAIRS`, only those that share a cell in some round are compared."""
 
 
-def clumps(vectors: np.ndarray, most: int) -> np.ndarray:
+def clumps(vectors: np.ndarray, most: int, apart: float = APART) -> np.ndarray:
     """For each vector, the index of one in its clump, or else its own. No clump has over `most` vectors.
 
     The clumps are the largest clusters of single linkage that are both tight and apart. Distances are those between
@@ -31,7 +31,7 @@ def clumps(vectors: np.ndarray, most: int) -> np.ndarray:
 
     def close(cluster: int, gap: float) -> None:
         rows, link = members[cluster], longest[cluster]
-        if 1 < len(rows) <= most and link <= min(APART * gap, usual * (CLOSE if len(rows) <= FEW else TIGHT)):
+        if 1 < len(rows) <= most and link <= min(apart * gap, usual * (CLOSE if len(rows) <= FEW else TIGHT)):
             found[rows] = min(rows)
 
     for length, one, other in _spanning_tree(points):

@@ -13,8 +13,9 @@ from lightning_bsbs.inputs.image_files import decode, scaled
 THUMBNAIL = 16
 BUCKETS, FEWEST_WORDS, END = 256, 5, 1000
 """Of a long text, `END` characters at each end count."""
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words, so each sign is a token.
-_TOKEN = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+")
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words, so each sign starts a token.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"(?=([{_UNSPACED}]{{1,2}})).|((?:[^\W{_UNSPACED}]|[\u0900-\u0dff])+)")
 
 
 def thumbnails(files: Sequence[str] | np.ndarray) -> np.ndarray:
@@ -49,7 +50,7 @@ def hashed_words(texts: Sequence[str] | np.ndarray) -> np.ndarray:
 
     def grams(text: str) -> set[str]:
         text = text if len(text) <= 2 * END else f"{text[:END]} {text[-END:]}"
-        words = _TOKEN.findall(re.sub(r"\d+", "0", text.casefold()))
+        words = [signs or word for signs, word in _TOKEN.findall(re.sub(r"\d+", "0", text.casefold()))]
         return {*words, *map(" ".join, pairwise(words))} if len(words) >= FEWEST_WORDS else set()
 
     hasher = FeatureHasher(BUCKETS, input_type="string", dtype=np.float32)
