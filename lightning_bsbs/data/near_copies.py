@@ -70,15 +70,16 @@ def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Sa
 def _grouped(views: list[View], units: np.ndarray, y: np.ndarray, apart: float) -> np.ndarray:
     """Each row's unit once near copies are joined. A clump that is much of a class is how that class looks."""
     groups = _joined(views, units, max(FEW, len(y) // FOLDS), apart)
-    if (scarce := _in_classes_of_few(groups, y, FOLDS) & (np.bincount(groups)[groups] > FEW)).any():
-        groups = _split_up(groups, scarce, _joined(views, units, FEW, apart), units)
-    return np.where(np.isin(groups, groups[_in_classes_of_few(groups, y, 2)]), units, groups)
+    if (large := _in_scarce_classes(groups, y) & (np.bincount(groups)[groups] > FEW)).any():
+        groups = _split_up(groups, large, _joined(views, units, FEW, apart), units)
+    of_its_class = pd.Series(y).groupby([groups, y]).transform("size").to_numpy()
+    most = _in_scarce_classes(groups, y) & (of_its_class > np.maximum(1, np.bincount(y)[y] / 2))
+    return _split_up(groups, most, units, units)
 
 
-def _in_classes_of_few(groups: np.ndarray, y: np.ndarray, fewest: int) -> np.ndarray:
-    """Marks the rows of classes that have several rows, but under `fewest` groups."""
-    counts = pd.Series(groups).groupby(y).transform("nunique").to_numpy()
-    return (counts < fewest) & (np.bincount(y)[y] > 1)
+def _in_scarce_classes(groups: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Marks the rows of classes that have too few groups to reach every fold."""
+    return pd.Series(groups).groupby(y).transform("nunique").to_numpy() < FOLDS
 
 
 def _split_up(groups: np.ndarray, marked: np.ndarray, smaller: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -92,8 +92,8 @@ def test_a_placeholder_image_ties_no_rows():
 
 
 @pytest.mark.parametrize("rows", [8, 40])
-def test_a_class_that_is_one_clump_still_reaches_every_fold(rows):
-    frame = letters(0, 400)[0].assign(label=np.arange(400) < rows)
+def test_a_class_that_is_nearly_one_clump_still_reaches_every_fold(rows):
+    frame = letters(0, 400)[0].assign(label=np.arange(400) <= rows)
     frame.loc[: rows - 1, "text"] = [f"{frame.text[0]} {number}" for number in range(rows)]
     assert set(prepared(frame, "label").schema.split[:rows]) == set(range(5))
 
