@@ -69,7 +69,7 @@ def goals(step: Step, counts: np.ndarray, names: Sequence[object]) -> tuple[np.n
     if strategy != "auto" or smallest >= TINY or smallest == counts.max():
         return np.minimum(counts, int(smallest / ratio + 1e-9)), []
     size = max([LEAST_KEPT, *np.sort(counts[counts >= TINY])[:-1][:1]])
-    tiny = names[np.flatnonzero(counts == smallest)[0]]
+    tiny = names[int(np.flatnonzero(counts == smallest)[0])]
     note = f"class '{tiny}' has only {smallest} rows, so the others keep up to {size:,}. A ratio of 1 would match it"
     return np.minimum(counts, size), [note]
 

@@ -54,10 +54,10 @@ class SpacedRepetition(Rule):
         favour = self.boost * fade * (max(0, 1 - 2 * usual) if seen.any() else 1)
         weights = (rest[rows] / parts) ** (1 - favour)
         rest[rows] = 0
-        figures = {
+        figures: dict[str, float] = {
             "effective_sample_size": weights.mean() ** 2 / np.square(weights).mean(),  # Kish's, as a share of the part
-            "at_rest": np.count_nonzero(rest >= PARTS) / n,
-            "suspect": np.count_nonzero(suspect),
+            "at_rest": int(np.count_nonzero(rest >= PARTS)) / n,
+            "suspect": int(np.count_nonzero(suspect)),
         }
         return Plan(rows, weights, figures=figures)
 
