@@ -39,7 +39,8 @@ class SideBySide(nn.ModuleList):
     """Modules that cannot be stacked. Each runs alone, on its own member's rows."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([module(rows) for module, rows in zip(self, x.chunk(len(self)), strict=True)])
+        parts = x.unflatten(0, (len(self), x.shape[0] // len(self))).unbind()  # ONNX fails on `chunk` of any rows
+        return torch.cat([module(rows) for module, rows in zip(self, parts, strict=True)])
 
 
 class Convolutions(SideBySide):
