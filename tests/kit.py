@@ -177,9 +177,9 @@ def start(*args, **options):
     return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=240):
     try:
-        output = process.communicate(timeout=240)[0]
+        output = process.communicate(timeout=seconds)[0]
     finally:
         process.kill()
     assert status is None or process.returncode == status, output
