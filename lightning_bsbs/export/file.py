@@ -13,7 +13,7 @@ import pandas as pd
 
 from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.export import ports
-from lightning_bsbs.export.graph import OUTPUTS, graph_of
+from lightning_bsbs.export.graph import LEAST_RUNTIME, OUTPUTS, graph_of
 from lightning_bsbs.inputs.arrays import ArrayEncoder
 from lightning_bsbs.inputs.encoder import Encoder
 from lightning_bsbs.inputs.images import ImageEncoder
@@ -62,7 +62,7 @@ def export(predictor: Predictor, output: Path) -> str:
         cells = {name: port.cells(values, Path(folder)) for port, name, values in made_up}
         ours = _our_own(predictor, cells)
     classes = [str(name) for name in predictor.labels.names]
-    facts = {"classes": classes, "aim": str(verdict.aim), "threshold": verdict.threshold}
+    facts = {"classes": classes, "aim": str(verdict.aim), "threshold": verdict.threshold, "onnxruntime": LEAST_RUNTIME}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     apart = _check(content := model.SerializeToString(), examples, ours, predictor)
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -78,6 +78,7 @@ def export(predictor: Predictor, output: Path) -> str:
             ),
             *[OTHER_SHAPES] * any(isinstance(port, ports.Encoded) for port in own),
             f"Outputs: prediction, for the aim {verdict.aim}; and probabilities, of {listed(classes, 30)}",
+            f"It needs onnxruntime {LEAST_RUNTIME} or later.",
         ]
     )
 

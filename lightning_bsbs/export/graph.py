@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
+from onnxscript import ir, opset20
 from torch import Tensor, nn
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.export.ports import Lookup, Port
+from lightning_bsbs.export.nodes import ML, OWN, Nodes
+from lightning_bsbs.export.ports import Port
 from lightning_bsbs.inputs.rows import OneHot
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.wrappers import Boosted
 
-OPSET, ML, ML_OPSET = 20, "ai.onnx.ml", 4
+OPSET, ML_OPSET = 20, 4
+LEAST_RUNTIME = "1.24"
+"""The oldest onnxruntime on which the files were run, and the first that Python 3.14 has."""
 OUTPUTS = ("prediction", "probabilities")
-OWN = "bsbs:"
-"""Starts the names of the graph's inner values, which no column must have."""
 
 
 class Flow(nn.Module):
@@ -53,19 +55,27 @@ def graph_of(predictor: Predictor, ports: list[Port], one_hot: OneHot, examples:
     model = _traced(Flow(predictor, ports, one_hot, list(tensors)), list(tensors.values()))
     graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.labels.names
 
-    before: list[Any] = []
+    before, after = Nodes(f"{OWN}before "), Nodes(f"{OWN}after ")
+    rows = before.add("Shape", next(iter(examples)), end=1)
+    given = before.never_empty(examples, rows)
+    if words := [lookup for lookup in lookups.values() if examples[lookup.source].dtype == object]:
+        cells = [before.lowered(given[one.source]) if one.lowered else given[one.source] for one in words]
+        given |= zip((one.source for one in words), before.evenly_spaced(cells), strict=True)
     for name, traced in zip(tensors, graph.input, strict=True):
-        before += _lookup(lookups[name], traced.name) if name in lookups else [_node("Identity", name, traced.name)]
+        if name in lookups:
+            before.coded(given[lookups[name].source], lookups[name].codes, traced.name)
+        else:
+            before.add("Identity", given[name], named=[traced.name])
     chosen, probabilities = (output.name for output in graph.output)
-    after = [
-        _node("LabelEncoder", chosen, OUTPUTS[0], keys_int64s=range(len(classes)), values_strings=map(str, classes)),
-        _node("Identity", probabilities, OUTPUTS[1]),
-    ]
+    chosen = after.add("LabelEncoder", chosen, keys_int64s=range(len(classes)), values_strings=map(str, classes))
+    for values, name in zip((chosen, probabilities), OUTPUTS, strict=True):
+        after.add("Slice", values, np.array([0]), rows, named=[name])
     inputs = [_slot(name, helper.np_dtype_to_tensor_dtype(own.dtype), *own.shape[1:]) for name, own in examples.items()]
     outputs = [_slot(OUTPUTS[0], TensorProto.STRING), _slot(OUTPUTS[1], TensorProto.DOUBLE, len(classes))]
     for node in graph.node:
         node.ClearField("metadata_props")  # these quote source lines, with the paths of this machine
-    model.graph.CopyFrom(helper.make_graph([*before, *graph.node, *after], "bsbs", inputs, outputs, graph.initializer))
+    nodes = [*before.all, *graph.node, *after.all]
+    model.graph.CopyFrom(helper.make_graph(nodes, "bsbs", inputs, outputs, graph.initializer))
     model.opset_import.append(helper.make_opsetid(ML, ML_OPSET))
     return model
 
@@ -76,24 +86,18 @@ def _traced(flow: Flow, tensors: list[Tensor]) -> onnx.ModelProto:
         with _quietly(), torch.no_grad():
             flow(tensors)  # a pretrained encoder is built at its first use
             program = torch.export.export(flow.eval(), (tensors,), dynamic_shapes=shapes, strict=False)
-            return torch.onnx.export(program, opset_version=OPSET, verbose=False).model_proto  # type: ignore[union-attr]
+            own: dict[Any, Any] = {torch.ops.aten.cos.default: _cos}
+            converted = torch.onnx.export(program, opset_version=OPSET, custom_translation_table=own, verbose=False)
+            return converted.model_proto  # type: ignore[union-attr]
     except (RuntimeError, ValueError, torch._dynamo.exc.TorchDynamoException) as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise UsageError(f"torch cannot export this network to ONNX, for any number of rows: {cause}") from error
 
 
-def _lookup(lookup: Lookup, target: str) -> Iterator[onnx.NodeProto]:
-    source, keys, codes = lookup.source, list(lookup.codes), list(lookup.codes.values())
-    if lookup.lowered:  # in the one locale that every machine has
-        yield _node("StringNormalizer", source, source := f"{target} lowered", case_change_action="LOWER", locale="C")
-    given = (
-        {"keys_strings": keys} if isinstance(keys[0], str) else {"keys_tensor": numpy_helper.from_array(np.array(keys))}
-    )
-    yield _node("LabelEncoder", source, target, **given, values_int64s=codes, default_int64=0)
-
-
-def _node(kind: str, source: str, target: str, **attributes: Any) -> onnx.NodeProto:
-    return helper.make_node(kind, [source], [target], domain=ML if kind == "LabelEncoder" else None, **attributes)
+def _cos(x: Any) -> Any:
+    """As a sine, since onnxruntime has no cosine of doubles before 1.30."""
+    quarter = opset20.Constant(value=ir.tensor(np.pi / 2, ir.DataType.DOUBLE))
+    return opset20.Sin(opset20.Add(x, opset20.CastLike(quarter, x)))
 
 
 def _slot(name: str, kind: int, *shape: int) -> onnx.ValueInfoProto:

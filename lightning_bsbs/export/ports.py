@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from lightning_bsbs.export.nodes import spaced
 from lightning_bsbs.inputs.arrays import ArrayEncoder
 from lightning_bsbs.inputs.images import ImageEncoder, normalised
 from lightning_bsbs.inputs.photos import Photos
@@ -134,7 +135,8 @@ class Categories(Port):
         found = {}
         for feature in self.features:
             cells = np.array([*feature.categories, *feature.typed], object)
-            usual, odd = cells[(len(cells) * rng.random(rows) ** 3).astype(int)], ["", "never seen", f" {cells[0]}"]
+            usual, odd = cells[(len(cells) * rng.random(rows) ** 3).astype(int)], ["", "never seen"]
+            odd += [f" {cells[0]}\t".replace(" ", "  ")]
             odd += [] if feature.cased or not cells[0].isascii() else [cells[0].title().swapcase()]
             found[feature.name] = np.where(rng.random(rows) < 0.9, usual, rng.choice(np.array(odd, object), rows))
         return found
@@ -143,7 +145,12 @@ class Categories(Port):
         yield torch.stack([inputs[_code(feature.name)] for feature in self.features], 1), self.places
 
     def lookups(self) -> dict[str, Lookup]:
-        return {_code(one.name): Lookup.of(one, _spellings(one), not one.cased) for one in self.features}
+        found = {}
+        for feature in self.features:
+            lookup = Lookup.of(feature, _spellings(feature), not feature.cased)
+            codes = {key: code for cell, code in lookup.codes.items() for key in spaced(cell)}
+            found[_code(feature.name)] = lookup._replace(codes=codes)
+        return found
 
 
 @dataclass
@@ -209,10 +216,10 @@ def _code(name: str) -> str:
 
 
 def _spellings(feature: Category) -> list[str]:
-    """Those of training, of gaps and of yes and no: in each usual case, as a float, and with a space on one side."""
+    """Those of training, of gaps and of yes and no: in each usual case, as a float, and with a final point."""
     cells = [*feature.categories, *feature.typed, *GAPS, "<NA>", "NaN", "NaT", *chain(*BOOLEANS)]
     cells += [unicodedata.normalize("NFC", cell) for cell in cells if not cell.isascii()]
     cells += [f"{cell}.0" for cell in cells if cell.removeprefix("-").isdigit()]
     cells += [case(cell) for cell in cells for case in (str.lower, str.upper, str.title, str.capitalize)]
     cells = cells if feature.cased else [cell.encode().lower().decode() for cell in cells]
-    return list(dict.fromkeys(padded for cell in cells for padded in (cell, f" {cell}", f"{cell} ")))
+    return list(dict.fromkeys(ended for cell in cells for ended in (cell, f"{cell}.")))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -50,6 +51,8 @@ def assert_same(session, inputs, ours, atol=1e-5):
     predictions, probabilities = session.run(["prediction", "probabilities"], inputs)
     np.testing.assert_allclose(probabilities, ours.filter(like="p_"), atol=atol)
     assert predictions.tolist() == ours.prediction.astype(str).tolist()
+    nothing = session.run(None, {name: values[:0] for name, values in inputs.items()})
+    assert [own.shape for own in nothing] == [(0,), (0, probabilities.shape[1])]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +63,7 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:Line|Column")
-def test_a_table_of_every_kind_of_column_under_another_aim_and_mix(run):
+def test_a_table_of_every_kind_of_column_under_another_aim_and_mix(run, capsys):
     session, model = exported(run, "--model.aim", "recall:0.8", "--mix", 0.1), load(run / "checkpoints/best.ckpt")
     assert model.net.live.tallies.has_counts and model.schema.encoder.table.features[8].codes
     frame = orders(300, 1)
@@ -68,12 +71,17 @@ def test_a_table_of_every_kind_of_column_under_another_aim_and_mix(run):
         (name, ["rows"]) for name in frame.columns.drop(["customer", "churn"])
     ]
     frame.loc[:5, "shop"] = ["KÖLN SÜD", "iphone store", " shop 3", "Atlantis", "7", None]
+    frame.loc[10:14, "shop"] = ["  shop   3  ", "shop\t3\r\n", "\xa0Köln \u2003Süd", "   ", "shop 3 3"]
     frame.loc[:2, "b"] = [1e12, np.inf, np.nan]
     ours = model.aiming("recall:0.8", None).predict(frame, mix=0.1)
     assert_same(session, feed(session, frame), ours)
     assert_same(session, feed(session, frame[7:8]), ours[7:8])
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["leave", "stay"]
     assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
+    least = json.loads(session.get_modelmeta().custom_metadata_map["onnxruntime"])
+    for text in (capsys.readouterr().out, (ROOT / "docs/deploy.md").read_text()):
+        assert f"onnxruntime {least} or later" in text
+    assert "Cos" not in {node.op_type for node in onnx.load("model.onnx").graph.node}  # of doubles, it needs 1.30
 
 
 def test_a_boosted_ensemble_on_one_hot_columns_with_three_classes_and_costs(tmp_path):
@@ -99,8 +107,11 @@ def test_images(tmp_path, encoder_name):
     assert_same(session, inputs, load(run / "checkpoints/best.ckpt").predict("new"), atol=0.02)
 
 
-def test_a_file_that_differs_from_predict_is_not_written(tmp_path, monkeypatch, capsys):
+def test_an_array_is_served_unless_the_file_differs_from_predict(tmp_path, monkeypatch, capsys):
     run = fit(tmp_path, "--data.dataset", "digits", *QUICK)
+    x = np.random.default_rng(0).integers(16, size=(5, 64)).astype(float)
+    assert_same(exported(run), {"x": x}, load(run / "checkpoints/best.ckpt").predict(x))
+    Path("model.onnx").unlink()
     monkeypatch.setattr("lightning_bsbs.export.ports.Matrix.cells", lambda self, values, folder: values[::-1])
     assert bsbs("export", "--ckpt_path", run / "checkpoints/best.ckpt") == 2
     assert "probabilities differ" in capsys.readouterr().err and not list(Path().glob("*.onnx"))
