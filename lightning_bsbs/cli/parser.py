@@ -9,8 +9,10 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from lightning_bsbs.errors import UsageError, suggest
+from lightning_bsbs.inputs.options import ROLES
 
-COLUMN_LISTS = ("--data.drop", "--data.categorical")
+COLUMN_LISTS = [f"--data.{name}" for name in ("drop", "categorical", "text", "slices", "carry")]
+ONE_COLUMN = [f"--data.{name}" for name in ROLES]
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, checkout
 
@@ -33,9 +35,16 @@ class Parser(ArgumentParser):
             _preset(arg) if before in ("--config", "-c") else arg
             for before, arg in zip(["", *args], args, strict=False)
         ]
+        for option in ONE_COLUMN:
+            if len(names := dict.fromkeys(args[place] for place in _places(option, args))) > 1:
+                raise UsageError(
+                    f"{option} names one column, but was given {' and '.join(map(repr, names))}. Keep one."
+                )
         for option in COLUMN_LISTS:
-            places = [place + 1 for place, arg in enumerate(args[:-1]) if arg == option]
-            if len(places) > 1 or (places and args[places[0]].startswith("[")):
+            places = _places(option, args)
+            if option == "--data.carry" and "true" in (args[place].lower() for place in places):
+                args[places[-1]] = "true"
+            elif len(places) > 1 or (places and args[places[0]].startswith("[")):
                 args[places[-1]] = json.dumps([name for place in places for name in _listed(option, args[place])])
         return self.parse_args(args)
 
@@ -47,6 +56,11 @@ class Parser(ArgumentParser):
 def typed(args: Iterable[str], *options: str) -> list[str]:
     """Those of the arguments that are one of these options, or lie below one."""
     return [arg for arg in args if any(f"{arg.rstrip('+')}.".startswith(f"--{option}.") for option in options)]
+
+
+def _places(option: str, args: list[str]) -> list[int]:
+    """Where the values of the option stand."""
+    return [place + 1 for place, arg in enumerate(args[:-1]) if arg == option]
 
 
 def _listed(option: str, value: str) -> list[str]:
