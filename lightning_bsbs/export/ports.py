@@ -24,6 +24,7 @@ from lightning_bsbs.tables.kinds.date import DAY
 from lightning_bsbs.tables.options import AUTOMATIC
 from lightning_bsbs.tables.spelling import BOOLEANS
 from lightning_bsbs.tables.values import GAPS
+from lightning_bsbs.tables.zones import changes_of
 
 IMAGE = "image"
 Output = tuple[Tensor, list[int]]
@@ -88,7 +89,7 @@ class Quantities(Port):
                 values.round(),
                 median,
                 np.nan,
-                mean + 100 * deviation,
+                np.nan if getattr(feature, "signs", None) == "%" else mean + 100 * deviation,
             ]
             choices += [rng.choice(feature.codes, rows)] if isinstance(feature, Number) and feature.codes else []
             values = np.choose(rng.integers(len(choices), size=rows), choices)
@@ -117,7 +118,9 @@ class Quantities(Port):
     def cells(self, values: np.ndarray, folder: Path) -> Any:
         if self._kind is Number:
             return values
-        return pd.to_timedelta(values, unit="s") if self._kind is Duration else pd.to_datetime(values, unit="s")
+        return (
+            pd.to_timedelta(values, unit="s") if self._kind is Duration else pd.to_datetime(values, unit="s", utc=True)
+        )
 
     @property
     def _kind(self) -> type[Quantity]:
@@ -208,7 +211,21 @@ def _values(feature: Quantity, inputs: dict[str, Tensor]) -> Tensor:
     """In the feature's own unit. The file takes dates as Unix seconds."""
     if isinstance(feature, Interval):
         return _values(feature.end, inputs) - _values(feature.start, inputs)
-    return inputs[feature.name] / DAY if isinstance(feature, Date) else inputs[feature.name]
+    values = inputs[feature.name]
+    if not isinstance(feature, Date):
+        return values
+    return (values if feature.zone in (None, "UTC") else values + _offsets(values, str(feature.zone))) / DAY
+
+
+def _offsets(seconds: Tensor, zone: str) -> Tensor:
+    """How far the zone's clocks are ahead at these Unix times, by a binary search among their changes."""
+    starts, offsets = changes_of(zone)
+    steps = len(starts).bit_length()
+    padded = seconds.new_tensor([*starts.tolist(), *[np.nan] * (2**steps - len(starts))])
+    place = torch.zeros_like(seconds, dtype=torch.long)
+    for step in reversed(range(steps)):
+        place = place + 2**step * (padded[place + 2**step] <= seconds).long()
+    return seconds.new_tensor(offsets.tolist())[place]
 
 
 def _code(name: str) -> str:

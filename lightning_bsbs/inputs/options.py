@@ -119,7 +119,8 @@ class DataOptions:
             self.path is None or self.dataset is None, "--data.dataset", self.dataset, "left out beside --data.path"
         )
         self.refuse(["gap"] if "time" not in self.roles else [], "without --data.time")
-        self.reading = tables.Reading(*(getattr(self, name) for name in READING))
+        given = {name: getattr(self, name) for name in READING}
+        self.reading = tables.Reading(**given, dropped=tuple(possible_columns(self.drop)))
 
     @property
     def roles(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,10 +18,13 @@ from lightning_bsbs.inputs.options import columns_in, possible_columns
 from lightning_bsbs.inputs.rows import LazyRows
 from lightning_bsbs.support.batches import labels_of
 from lightning_bsbs.support.progress import progress
+from lightning_bsbs.tables.cells import readable
 from lightning_bsbs.tables.layout import name_key
+from lightning_bsbs.tables.lazy import refuse_lazy
 
 DENSE_COLUMNS = 1024
 """A sparse matrix of no more is read as a dense one."""
+LONGEST_PATH = 1024
 Roles = Mapping[str, str]
 """The column for each of `options.ROLES` that has one."""
 
@@ -125,6 +129,7 @@ class Samples:
 
 def is_table(source: Any) -> bool:
     source = source.x if isinstance(source, Arrays) else source
+    refuse_lazy(source)
     return not (isinstance(source, str | os.PathLike) and has_images(source)) and tables.is_table(source)
 
 
@@ -159,10 +164,14 @@ def blocks_of(
     elif isinstance(source, Arrays):
         yield _with_labels(Samples.joined(list(blocks_of(source.x, reading, roles, optional, features))), source)
     else:
-        optional = optional or {}
+        reading, optional = replace(reading, fitted=bool(features) or optional is not None), optional or {}
         verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
-        typed = carry is True or [*verbatim, *text, *possible_columns(carry or None)]
-        blocks = tables.read_blocks(source, reading, expect=[*roles.values(), *features], text=typed)
+        named = [] if isinstance(carry, bool) else possible_columns(carry)
+        typed = carry is True or [*verbatim, *text, *named]
+        needed = [*roles.values(), *optional.values(), *features, *named]
+        dropped = None if features and carry is not True else reading.dropped
+        unused = partial(_is_unused, set(map(name_key, needed)), dropped)
+        blocks = tables.read_blocks(source, reading, expect=[*roles.values(), *features], text=typed, unused=unused)
         groups = tables.GroupReader()
         with progress(label) as reach:
             for frame, done, alone in tables.held_whole(blocks) if whole else blocks:
@@ -174,6 +183,11 @@ def blocks_of(
                 carried = _carried(frame, carry, "slices" if "target" in roles else "carry") if carry else None
                 yield replace(samples, carried=carried, notes=(*notes, *samples.notes))
                 reach(done)
+
+
+def _is_unused(needed: set[str], dropped: Sequence[str] | None, name: str) -> bool:
+    """Whether the column is not `needed`, and among the `dropped` ones if any are named."""
+    return name_key(name) not in needed and (dropped is None or name_key(name) in map(name_key, dropped))
 
 
 def _from_other(source: Any) -> Samples:
@@ -220,6 +234,11 @@ def _from_table(
         return samples
     base = Path(source).expanduser().parent if on_disk else Path()
     names = _complete(columns["image"], columns["image"].to_numpy())
+    if (long := np.array([len(str(name)) > LONGEST_PATH or isinstance(name, dict) for name in names])).any():
+        raise UsageError(
+            f"Line {frame.index[long][0]} has no path in column {columns['image'].name!r}, but perhaps an image. "
+            "Save each image as a file, and put its path in the column."
+        )
     files = pd.Series([str(base / str(name).strip().replace("\\", "/")) for name in names], name="file")
     beside = samples.inputs if len(samples.inputs.columns) else None
     return replace(samples, kind="images", inputs=files.to_numpy(), origin=files, beside=beside)
@@ -267,7 +286,8 @@ def _per_row(values: Any, name: str, rows: int) -> pd.Series:
     if values.ndim > 1 and values.size > len(values):
         raise UsageError(f"{name} has shape {values.shape}. Multi-label and one-hot targets are not supported.")
     require(values.size == rows, f"The length of {name}", values.size, f"{rows}, as that of X")
-    return pd.Series(values.ravel(), index=pd.RangeIndex(1, rows + 1), name=name)
+    cells = readable(pd.Series(values.ravel(), dtype=object)).tolist() if values.dtype.kind in "OSU" else values.ravel()
+    return pd.Series(cells, pd.RangeIndex(1, rows + 1), object if values.dtype == object else None, name)
 
 
 def _numpy(values: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,9 @@ from lightning_bsbs.tables.layout import (
     tidy,
 )
 from lightning_bsbs.tables.options import Reading, check_size
+from lightning_bsbs.tables.spelling import holds_versions
 from lightning_bsbs.tables.values import (
+    EITHER_MARK,
     LONG_ID,
     decimal_marks,
     integers_if_all,
@@ -40,8 +42,18 @@ from lightning_bsbs.tables.values import (
 
 PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 HEAD_CHARACTERS, CHUNK_CHARACTERS = 2**20, 2**25
-HEAD_ROWS = 200
+HEAD_ROWS, VERSION_ROWS = 200, 4000
 Batches = Iterator[pa.RecordBatch]
+
+
+class Numbers(NamedTuple):
+    """Which columns of plain numbers are read as such."""
+
+    text: set[str]
+    """The columns that stay as typed."""
+    decimal: str | None
+    settled: bool
+    """Whether training has settled the marks. A column that could have either then stays text."""
 
 
 def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
@@ -60,6 +72,7 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Te
     marks = decimal_marks(pa.array([cell.strip() for cells in body.values() for cell in cells]))
     usual = reading.decimal or (marks[0] if len(marks) == 1 else None)
     decimal, verbatim = usual or ("." if separator == "," else None), among(names, text)
+    numbers = Numbers(verbatim, decimal, reading.fitted and not reading.decimal)
 
     line, rest = min(body), ""
     with opened(path, reading) as (stream, share):
@@ -68,10 +81,10 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Te
         size = CHUNK_CHARACTERS * min(16, 1 + len(names) // 512)
         while chunk := rest + (new := stream.read(size)) + stream.readline():
             chunk += "" if chunk.endswith("\n") else "\n"
-            frame, lines = _rows(chunk, separator, header, line, verbatim, decimal, len(new) < size)
+            frame, lines = _rows(chunk, separator, header, line, numbers, len(new) < size)
             line, rest = line + lines, "" if lines == chunk.count("\n") else chunk.split("\n", lines)[-1]
             remember_marks(frame, usual, doubted="," if separator == "," else ".,")
-            yield tidy(frame, header, verbatim, reading.decimal), share()
+            yield tidy(frame, header, verbatim, reading), share()
 
 
 @contextmanager
@@ -84,13 +97,13 @@ def opened(path: Path, reading: Reading) -> Iterator[tuple[TextIO, Callable[[], 
 
 
 def _rows(
-    chunk: str, separator: str, header: Header, line: int, text: set[str], decimal: str | None, last: bool
+    chunk: str, separator: str, header: Header, line: int, numbers: Numbers, last: bool
 ) -> tuple[pd.DataFrame, int]:
     """The rows of a chunk that starts on this `line`, and how many lines they take. A row may go on in the next."""
     names, count = column_names(header.cells), chunk.count("\n")
     if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', chunk[: 2**16]):
         with suppress(pa.ArrowInvalid):
-            frame = _frame([*_split(chunk, separator, names, one_line=True)], text, decimal)
+            frame = _frame([*_split(chunk, separator, names, one_line=True)], numbers)
             return frame.set_axis(frame.index + line), count
     lines, rows = [], []
     for start, row, outline in _records(chunk, separator):
@@ -100,7 +113,7 @@ def _rows(
         if row.replace(separator, "").strip():
             lines.append(line + start - 1)
             rows.append(_mended(lines[-1], row, outline, separator, header))
-    frame = _frame([*_split("".join(rows), separator, names)], text, decimal)
+    frame = _frame([*_split("".join(rows), separator, names)], numbers)
     return frame.set_axis(np.take([*lines, 0], frame.index)), count
 
 
@@ -148,8 +161,9 @@ def _split(text: str, separator: str, names: list[str], one_line: bool = False) 
         yield batch
 
 
-def _frame(batches: list[pa.RecordBatch], text: set[str], decimal: str | None) -> pd.DataFrame:
+def _frame(batches: list[pa.RecordBatch], how: Numbers) -> pd.DataFrame:
     """The rows that are not empty, by position."""
+    text, decimal = how.text, how.decimal
     numbers: dict[str, bytearray] = defaultdict(bytearray)
     words, positions, rows = defaultdict(list), [], 0
     for batch in batches:
@@ -166,7 +180,14 @@ def _frame(batches: list[pa.RecordBatch], text: set[str], decimal: str | None) -
             else:
                 numbers[name] += values.tobytes()
     if numbers.keys() & words.keys():  # a word came late, after cells that were kept only as numbers
-        return _frame(batches, set(words), decimal)
+        return _frame(batches, how._replace(text=set(words)))
+    table = pa.Table.from_batches(batches)
+
+    def stays(name: str, values: np.ndarray) -> bool:
+        return _has_either_mark(table[name], decimal) if how.settled else _has_versions(table[name], values)
+
+    if unclear := {name for name, values in numbers.items() if stays(name, np.frombuffer(values))}:
+        return _frame(batches, how._replace(text={*words, *unclear}))
     columns = {name: integers_if_all(np.frombuffer(numbers.pop(name))) for name in list(numbers)}
     columns |= {name: _words(words.pop(name)) for name in list(words)}
     return pd.DataFrame({name: columns[name] for name in batch.column_names}, np.concatenate(positions), copy=False)
@@ -211,6 +232,23 @@ def _words(chunks: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
 
 def _has_long_ids(cells: pa.Array, values: np.ndarray) -> bool:
     return bool((values >= 1e15).any() and matches(cells, rf" *{LONG_ID} *").any())
+
+
+def _has_either_mark(cells: pa.ChunkedArray, mark: str | None) -> bool:
+    """Whether some number has the `mark`, and in each such it could set off decimals or thousands."""
+    for some in (cells[:64], cells):  # the first few mostly tell
+        different = pc.utf8_trim_whitespace(some.filter(pc.match_substring(some, mark or ".")).unique())
+        either = matches(different, EITHER_MARK)
+        if (matches(different, r".*\d[.,]\d.*") & ~either).any():
+            return False
+    return bool(either.any())
+
+
+def _has_versions(cells: pa.ChunkedArray, values: np.ndarray) -> bool:
+    if len(np.unique(values[:VERSION_ROWS])) > VERSION_ROWS / 2:  # they would repeat
+        return False
+    different = cells.unique().drop_null()
+    return len(different) > pd.Series(values).nunique() and holds_versions(pc.utf8_trim_whitespace(different))
 
 
 def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """From a table's columns to the float32 matrix that a network reads."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
@@ -14,6 +15,7 @@ from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
 from lightning_bsbs.tables.kinds import KINDS, Category, Date, Feature, Interval, Text, left_out
 from lightning_bsbs.tables.layout import among, find_column
 from lightning_bsbs.tables.options import AUTOMATIC, Reading
+from lightning_bsbs.tables.values import is_text, sample
 
 MOST_NOTES = 10
 THREADS_FROM = 50_000
@@ -174,7 +176,30 @@ class Encoder:
             for one in used
             for name in one.inputs
         }
+        if contradicted := _contradicted(used, columns):
+            used = [one.turned(contradicted) for one in used]
         return [(one, one.column_in(columns, reading)) for one in used]
+
+
+def _contradicted(features: list[Feature], columns: dict[str, pd.Series]) -> set[str]:
+    """The conventions of training that some columns plainly break and none keeps. Cells in doubt then follow those."""
+    alike: dict[str, list[Feature]] = {}
+    for feature in features:
+        for one in (feature.start, feature.end) if isinstance(feature, Interval) else (feature,):
+            if one.convention:
+                alike.setdefault(one.convention, []).append(one)
+    found = set()
+    for convention, own in alike.items():
+        if len(own) > 1 and any(_may_be_in_doubt(columns[one.name]) for one in own):
+            shown = {one.convention_in(sample(columns[one.name])) for one in own} - {None}
+            found |= {convention} if shown and convention not in shown else set()
+    return found
+
+
+def _may_be_in_doubt(column: pd.Series) -> bool:
+    return is_text(column) and any(
+        re.search(r"\d[.,]\d{3}|^\d\d?[-/.]\d\d?[-/.]", str(cell)) for cell in sample(column)
+    )
 
 
 def _without_trends(

@@ -116,3 +116,5 @@ def _record(number: int, line: str) -> object:
         return json.loads(line)
     except json.JSONDecodeError as error:
         raise UsageError(f"Line {number} is not one whole JSON record: {error.msg}.") from None
+    except ValueError, RecursionError:
+        raise UsageError(f"Line {number} has a number that is too long, or is nested too deeply.") from None

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightning_bsbs.errors import UsageError, suggest
 from lightning_bsbs.tables.options import MAX_CLASSES
-from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spelling, spellings
+from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, kept_apart, positions_of, spelling, spellings
 from lightning_bsbs.tables.values import NULLS, cite, distinct, holds_lists
 
 Label = str | int | float | bool
@@ -31,7 +31,7 @@ class Labels:
         if holds_lists(values):
             raise UsageError(f"{target} holds lists. Multi-label targets are not supported: give each row one class.")
         (codes, cells), cased = distinct(values), case_counts(values)
-        found = pd.DataFrame({"key": spelling(cells, cased), "cell": cells.to_pylist()})
+        found = pd.DataFrame({"key": spelling(cells, cased, kept_apart(cells)), "cell": cells.to_pylist()})
         found["rows"] = np.bincount(codes % len(cells), minlength=len(cells))
         classes = found[found["key"] != ""].sort_values(["rows", "cell"], ascending=[False, True]).groupby("key")
         sizes, spelled = classes["rows"].sum().to_dict(), classes["cell"].first().to_dict()
@@ -47,7 +47,7 @@ class Labels:
 
     def index(self, label: object, option: str) -> int:
         """The class that the user has named with `option`, in any of its spellings."""
-        known, key = positions_of(spelling(self.names, self._cased)), spelling([label], self._cased)[0]
+        known, key = positions_of(spelling(self.names, *self._rules)), spelling([label], *self._rules)[0]
         key = key if key in known else {"true": "yes", "false": "no"}.get(key, key)  # YAML makes booleans of those
         if key not in known:
             raise UsageError(f"{option}: there is no class {label!r}. {suggest(label, self.names)}")
@@ -55,8 +55,8 @@ class Labels:
 
     def encode(self, values: pd.Series) -> np.ndarray:
         """Each row's class index, or -1 for a row without a label."""
-        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names, self._cased))
-        codes, keys = spellings(values, self._cased)
+        known = dict.fromkeys(["", *NULLS], -1) | positions_of(spelling(self.names, *self._rules))
+        codes, keys = spellings(values, *self._rules)
         indices = np.array([known.get(key, -2) for key in keys], np.int64)[codes]
         if (unknown := indices == -2).any():
             near = suggest(values.iloc[unknown.argmax()], self.names)
@@ -64,8 +64,10 @@ class Labels:
         return indices
 
     @property
-    def _cased(self) -> bool:
-        return len(set(spelling(self.names))) < len(self.names)
+    def _rules(self) -> tuple[bool, list[str]]:
+        """Whether case tells the classes apart, and which of them their zeros do."""
+        apart = kept_apart(self.names)
+        return len(set(spelling(self.names, apart=apart))) < len(self.names), apart
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)

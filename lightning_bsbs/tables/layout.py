@@ -10,13 +10,19 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, all_or_refuse, suggest
+from lightning_bsbs.tables.cells import readable_text
+from lightning_bsbs.tables.options import Reading
+from lightning_bsbs.tables.spelling import holds_versions
 from lightning_bsbs.tables.values import (
+    distinct,
     holds_long_ids,
     integers_if_all,
     is_number,
     is_text,
     parse_numbers,
     share_of_numbers,
+    shown_mark,
+    signs_in,
 )
 
 HEADER_WITHIN = 50
@@ -64,7 +70,7 @@ def column_names(cells: Iterable[object]) -> list[str]:
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for position, cell in enumerate(cells):
-        name = stem = str(cell).strip() or f"Unnamed: {position}"
+        name = stem = readable_text(str(cell)).strip() or f"Unnamed: {position}"
         while name in names:
             repeats[stem] += 1
             name = f"{stem}.{repeats[stem]}"
@@ -99,8 +105,11 @@ def find_header(head: Rows, expect: Sequence[str], line: int | None) -> Header:
     return Header(lines[best], [str(cell).strip() for cell in head[lines[best]]], hits[best])
 
 
-def tidy(frame: pd.DataFrame, header: Header, text: Collection[str], decimal: str | None) -> pd.DataFrame:
-    """A file's table without its nameless empty columns, and with numbers for text that `parse_numbers` reads."""
+def tidy(frame: pd.DataFrame, header: Header, text: Collection[str], reading: Reading) -> pd.DataFrame:
+    """A file's table without its nameless empty columns, and with numbers for text that `parse_numbers` reads.
+
+    The table remembers how those numbers were written. For a fitted model they stay text.
+    """
     nameless = [name for name, cell in zip(frame, header.cells, strict=True) if not cell]
     frame = frame.drop(columns=[name for name in nameless if frame[name].isna().all()])
     if len(frame) > 2 and (last := frame.iloc[-1].dropna()).size:
@@ -111,9 +120,15 @@ def tidy(frame: pd.DataFrame, header: Header, text: Collection[str], decimal: st
             )
 
     def convert(name: str) -> None:
-        if is_text(frame[name]) and share_of_numbers(frame[name]) == 1 and not holds_long_ids(frame[name]):
-            parsed = parse_numbers(frame[name], decimal)
-            frame[name] = frame[name] if parsed.strays.any() else integers_if_all(parsed.values)
+        if is_text(column := frame[name]) and share_of_numbers(column) == 1 and not holds_long_ids(column):
+            parsed, cells = parse_numbers(column, reading.decimal), distinct(column)[1]
+            if not (parsed.strays.any() or holds_versions(cells)):
+                mark, signs = shown_mark(column), signs_in(cells)
+                if signs or mark not in (None, frame.attrs["marks"]["usual"]):
+                    written[name] = {"mark": mark, "signs": signs}
+                frame[name] = integers_if_all(parsed.values)
 
-    all_or_refuse(convert, [name for name in frame if name not in text])
+    written: dict[str, dict[str, str | None]] = {}
+    all_or_refuse(convert, [name for name in frame if name not in text and not reading.fitted])
+    frame.attrs["written"] = written
     return frame

@@ -28,8 +28,8 @@ _WITH_UNIT = rf"^(?P<number>[^{_LETTER}]*\d)[\s\pZ]*(?P<unit>[{_LETTER}°][{_LET
 _CODE = r"[A-Z\d][A-Z\d./-]*|\d+[a-z]|[a-z]\d+"
 
 
-def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None) -> Parsed:
-    """Numbers, with `>20` as 20. A cell may name the `unit`, and no other."""
+def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None, trained: str = "") -> Parsed:
+    """Numbers, with `>20` as 20. A cell may name the `unit`, and no other. `trained` is as for `parse_numbers`."""
     if not is_text(column):
         return parse_numbers(column, decimal)
     codes, cells = distinct(column)
@@ -37,7 +37,7 @@ def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None)
     bare = pc.if_else(marked(pc.equal(units, unit or "")), numbers, replace(cells, _BOUND, ""))
     if (changed := marked(pc.not_equal(bare, cells))[codes]).any():
         column = column.astype(object).mask(changed, np.asarray(bare)[codes])
-    return parse_numbers(column, decimal)
+    return parse_numbers(column, decimal, trained=trained)
 
 
 def unit_of(column: pd.Series) -> str | None:

@@ -25,6 +25,8 @@ class Reading:
         sheet: The name of a workbook's sheet, or its position counted from 1.
         encoding: The text encoding, if it is not UTF-8.
         dayfirst: Whether 01/02/2024 is the first of February.
+        fitted: Whether a fitted model reads the rows. Cells that training may settle then stay text.
+        dropped: Columns that a fit leaves out, in which a table's parts may therefore differ.
     """
 
     separator: str | None = None
@@ -33,6 +35,8 @@ class Reading:
     sheet: str | int | None = None
     encoding: str | None = None
     dayfirst: bool | None = None
+    fitted: bool = False
+    dropped: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):

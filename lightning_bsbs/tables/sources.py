@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,14 @@ from lightning_bsbs.tables.frames import as_frame, by_position, from_columns, fr
 from lightning_bsbs.tables.layout import Pieces, Text
 from lightning_bsbs.tables.options import AUTOMATIC, FEWEST_BLOCK_ROWS, Reading, block_rows, check_size
 from lightning_bsbs.tables.values import is_text
+
+LOGGED = {
+    "a Delta": ("_delta_log", "deltalake's DeltaTable(path).to_pandas() or with Spark"),
+    "an Iceberg": ("metadata/*.metadata.json", "pyiceberg's table.scan().to_pandas() or with Spark"),
+    "a Hudi": (".hoodie", "Spark's read.format('hudi')"),
+}
+"""For each kind of table, what marks its folder and what reads it."""
+Unused = Callable[[str], bool]
 
 
 def is_table(source: object) -> bool:
@@ -41,7 +49,12 @@ class Block(NamedTuple):
 
 
 def read_blocks(
-    source: Any, reading: Reading = AUTOMATIC, *, expect: Sequence[str] = (), text: Text = ()
+    source: Any,
+    reading: Reading = AUTOMATIC,
+    *,
+    expect: Sequence[str] = (),
+    text: Text = (),
+    unused: Unused = lambda name: False,
 ) -> Iterator[Block]:
     """Read a table, block by block. The index is each row's line in a text file or sheet, else its position from 1.
 
@@ -51,20 +64,21 @@ def read_blocks(
         reading: Options that settle an ambiguous file.
         expect: Column names that help to find the header and the sheet.
         text: Columns of a file that stay as typed, even if they look like numbers. True means all.
+        unused: Tells the columns that only some of the parts need have.
     """
     if not isinstance(source, str | os.PathLike):
         if (frame := _from_memory(source)).empty:
             raise UsageError(f"The {type(source).__name__} has no rows of data.")
         yield Block(frame, 1, True)
         return
-    groups = _gathered(_pieces(Path(source).expanduser(), reading, expect, text))
+    groups = _gathered(_pieces(Path(source).expanduser(), reading, expect, text, unused))
     if not (first := next(groups, None)):
         raise UsageError(f"{source} has no rows of data.")
     # Codes such as 007 may look like numbers in one piece and not in another.
     pieces = first[0]
     mixed = {name for name in pieces[0] if len({is_text(piece[name]) for piece in pieces if name in piece}) > 1}
     if text is not True and mixed - set(text):
-        yield from read_blocks(source, reading, expect=expect, text=[*text, *mixed])
+        yield from read_blocks(source, reading, expect=expect, text=[*text, *mixed], unused=unused)
         return
     yield Block(joined(pieces), min(first[1], 1), first[1] == inf)
     del first, pieces
@@ -121,9 +135,10 @@ def files_of(path: Path) -> list[Path]:
     return sorted((file for file in matched if file.is_file() and file.name[0] != "_"), key=_natural_order)
 
 
-def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
+def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Text, unused: Unused) -> Pieces:
     if (files := files_of(path)) == [path]:
         return read_file(path, reading, expect, text)
+    _refuse_logged(files)
     if not (files := [file for file in files if file.stat().st_size]):
         raise UsageError(f"{path} has no Parquet, CSV or JSON Lines files.")
     shared = len(os.path.commonpath(files))
@@ -133,10 +148,21 @@ def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Text) -> 
             f"{path} holds both training and held-out files: {listed(file.name for file in files)}. "
             "Name them apart, with --data.path and --data.val_path or --data.test_path."
         )
-    return _parts(files, reading, expect, text)
+    return _parts(files, reading, expect, text, unused)
 
 
-def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Text) -> Pieces:
+def _refuse_logged(files: list[Path]) -> None:
+    """Such a table keeps replaced and deleted rows among its files, and only its log says which."""
+    for folder in dict.fromkeys(folder for file in files for folder in file.absolute().parents):
+        for kind, (log, reader) in LOGGED.items():
+            if any(folder.glob(log)):
+                raise UsageError(
+                    f"{folder} is {kind} table, whose files also hold rows that were deleted or replaced. "
+                    f"Save its current rows as Parquet, with {reader}."
+                )
+
+
+def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Text, unused: Unused) -> Pieces:
     """The parts' rows, one part after the other. A folder named `year=2024` adds that column."""
     sizes, rows = np.array([file.stat().st_size for file in files]), 0
     first: tuple[Path, pd.Index] | None = None
@@ -146,12 +172,13 @@ def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Tex
                 if unquote(name) not in part:
                     part[unquote(name)] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             first = first or (file, part.columns)
-            if odd := sorted(set(part) ^ set(first[1])):
+            if odd := sorted(name for name in set(part) ^ set(first[1]) if not unused(name)):
                 raise UsageError(
                     f"{first[0]} and {file} are no parts of one table: only one has {listed(map(repr, odd))}. "
-                    "Name one file, or a pattern such as 'part-*.csv'."
+                    "Name one file or a pattern such as 'part-*.csv', or in training name such columns in --data.drop."
                 )
-            yield by_position(part[first[1]], rows), before + size * done
+            first = first[0], first[1].union(part.columns, sort=False)
+            yield by_position(part.reindex(columns=first[1]), rows), before + size * done
             rows += len(part)
 
 

@@ -27,11 +27,14 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+SIGNS = "$€£¥₹%"
 FEW_NUMBERS = 10
 """Up to so many different ones, among words, are categories."""
 LONG_ID = r"\d{16,}"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-# Such years mean 1969 to 2068. With points, day and month need two digits too, or 1.2.10 would be a date.
+EARLIEST_YEAR = 69
+"""Years of two digits from this one on lie before 2000, unless their column shows otherwise."""
+# With points, day and month need two digits too, or 1.2.10 would be a date.
 _SHORT_YEAR = r"^(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)({})( .*)?$"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -41,6 +44,7 @@ _DATE = (
 )
 # The last form reads them all, but twenty times more slowly.
 _DATE_FORMS = ["ISO8601", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed"]
+_ZONED = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)$"
 
 
 class Parsed(NamedTuple):
@@ -49,6 +53,8 @@ class Parsed(NamedTuple):
     values: np.ndarray
     strays: np.ndarray
     dayfirst: bool | None = None
+    offsets: np.ndarray | None = None
+    """For dates of which some name a zone, how far each one's clock is ahead of UTC. NaT where it names none."""
 
     @property
     def share(self) -> float:
@@ -105,7 +111,7 @@ def _bare(cells: pa.Array) -> pa.Array:
     """Cells without currency and percent signs, and with plain digits and a plain minus in front."""
     if (wide := matches(cells, ".*[\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}].*")).any():
         cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
-    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?(?:[$€£¥₹%]|(?:us|[acr])[$])[{_SPACES}]?", "")
+    cells = replace(pc.utf8_lower(cells), f"[{_SPACES}]?(?:[{SIGNS}]|(?:us|[acr])[$])[{_SPACES}]?", "")
     return replace(replace(cells, "\N{MINUS SIGN}", "-"), r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
 
 
@@ -121,26 +127,50 @@ def decimal_marks(cells: pa.Array) -> list[str]:
     return [mark for mark in sorted(needed, key=lambda mark: -needed[mark]) if needed[mark]]
 
 
+def shown_mark(column: pd.Series) -> str | None:
+    """The decimal mark that the column needs, or needed before its file's reader made numbers of it."""
+    if is_text(column):
+        typed = column[[isinstance(cell, str) for cell in column]] if column.dtype == object else column
+        return next(iter(decimal_marks(replace(distinct(typed)[1], r"(\d) ?[A-Za-z°].*", r"\1"))), None)
+    if column.dtype.kind != "f":
+        return None
+    own = column.attrs.get("written", {}).get(column.name, {}).get("mark")
+    return own or (column.attrs.get("marks", {}).get("usual") if (column % 1 > 0).any() else None)
+
+
 def remember_marks(frame: pd.DataFrame, usual: str | None, doubted: str) -> None:
     """Let a file's columns know its decimal mark, and which marks are in doubt, for when they are parsed later."""
     frame.attrs["marks"] = {"usual": usual, "doubted": doubted}
 
 
-def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None) -> Parsed:
-    """Read by the `decimal` mark, else by the one that the column needs, else by its file's, else by the `usual` one.
+def signs_in(cells: pa.Array) -> str:
+    """The currency and percent signs that some cell has."""
+    signed = cells.filter(matches(cells, f".*[{SIGNS}].*"))
+    return "".join(sign for sign in SIGNS if len(signed) and marked(pc.match_substring(signed, sign)).any())
 
-    With none of these, a number such as 1,234 is refused if its file leaves that mark in doubt.
+
+def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None, trained: str = "") -> Parsed:
+    """Read by the `decimal` mark, else by the one that the column needs, else as in training, else by its file's.
+
+    With none of these and no `usual` mark, a number such as 1,234 is refused if its file leaves that mark in doubt.
+
+    Args:
+        trained: The column's decimal mark in training, and then its mark of thousands if that is known too.
     """
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return Parsed(np.asarray(column.array, np.float64), np.zeros(len(column), bool))
     marks = column.attrs.get("marks", {})
     usual, doubted = marks.get("usual") or usual, marks.get("doubted", ",")
+    if len(trained) == 2:
+        usual = trained[0]
+    elif trained:
+        usual, doubted = None if usual == "." else usual, ","
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     if is_numeric_dtype(column):
         return Parsed(column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool))
     if column.dtype == object and (typed := np.array([isinstance(cell, Number) for cell in column], bool)).any():
-        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual)
+        parsed = parse_numbers(column.mask(typed, "").astype(str), decimal, usual=usual, trained=trained)
         parsed.values[typed] = column[typed].to_numpy(np.float64)
         return parsed
     codes, cells = distinct(column)
@@ -160,12 +190,16 @@ def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None =
     return Parsed(np.where(matches(cells, ".*%"), values / 100, values)[codes], strays)
 
 
-def parse_dates(column: pd.Series, dayfirst: bool | None, *, usual: bool | None = None) -> Parsed:
+def parse_dates(
+    column: pd.Series, dayfirst: bool | None, *, usual: bool | None = None, earliest: int = EARLIEST_YEAR
+) -> Parsed:
     """Read as UTC, in the `dayfirst` order, else in the one that the column needs, else in the `usual` one."""
     if is_datetime64_any_dtype(column):
-        return Parsed(_utc(column), np.zeros(len(column), bool))
+        values = _utc(column)
+        offsets = None if column.dt.tz is None else _utc(column.dt.tz_localize(None)) - values
+        return Parsed(values, np.zeros(len(column), bool), offsets=offsets)
     codes, cells = distinct(column)
-    text = replace(cells, _SHORT_YEAR.format(r"69|[7-9]\d"), r"\119\2\3")
+    text = replace(cells, _SHORT_YEAR.format("|".join(f"{year:02}" for year in range(earliest, 100))), r"\119\2\3")
     text = replace(text, _SHORT_YEAR.format(r"\d\d"), r"\120\2\3")
     if (year_last := matches(text, f"{_YEAR_LAST}.*")).any():
         fronts = pc.if_else(year_last, text, None)
@@ -180,11 +214,30 @@ def parse_dates(column: pd.Series, dayfirst: bool | None, *, usual: bool | None 
             )
         text = pc.if_else((second if dayfirst else first) > 12, None, text)
         text = replace(text, _YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2")
-    values, dates = np.full(len(cells), "NaT", "datetime64[us]"), matches(text, _DATE)
+    values, offsets = _instants(text), None
+    if (zoned := matches(text, f".*{_ZONED}")).any():
+        offsets = (_instants(pc.if_else(zoned, replace(text, _ZONED, r"\1"), None)) - values)[codes]
+    return Parsed(values[codes], (np.isnat(values) & ~is_gap(cells))[codes], dayfirst, offsets)
+
+
+def earliest_year(column: pd.Series) -> int:
+    """The year of two digits at which the column's century starts: in the longest run of years that it lacks."""
+    if not is_text(column):
+        return EARLIEST_YEAR
+    cells, short = distinct(column)[1], _SHORT_YEAR.format(r"\d\d")
+    years = np.unique(np.asarray(replace(cells.filter(matches(cells, short)), short, r"\2").cast(pa.int64())))
+    if not (len(years) and years[0] < EARLIEST_YEAR <= years[-1]):
+        return EARLIEST_YEAR
+    gaps = np.diff(years, append=years[0] + 100)
+    return min(99, int(years[gaps.argmax()] + (gaps.max() + 1) // 2))
+
+
+def _instants(text: pa.Array) -> np.ndarray:
+    values, dates = np.full(len(text), "NaT", "datetime64[us]"), matches(text, _DATE)
     for form in _DATE_FORMS:
         if (unread := dates & np.isnat(values)).any():
             values[unread] = _utc(text.filter(unread).to_pandas(), form)
-    return Parsed(values[codes], (np.isnat(values) & ~is_gap(cells))[codes], dayfirst)
+    return values
 
 
 def _utc(dates: pd.Series, form: str | None = None) -> np.ndarray:

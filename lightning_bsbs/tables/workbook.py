@@ -40,7 +40,7 @@ def read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Tex
     for column in set(frame.columns) - verbatim:
         frame[column] = frame[column].tolist()  # pandas infers the type
     remember_marks(frame, None, doubted=".,")
-    return tidy(frame, header, verbatim, reading.decimal)
+    return tidy(frame, header, verbatim, reading)
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Rows:

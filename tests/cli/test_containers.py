@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from sklearn.inspection import permutation_importance
 
-from lightning_bsbs import BSBSClassifier, load
+from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, load
 from tests.kit import bsbs, fit, predicted, table
 
 
@@ -89,3 +89,12 @@ def test_the_estimator_takes_arrow_and_then_a_plain_array():
     np.testing.assert_allclose(model.predict_proba(X.to_numpy()), model.predict_proba(X))
     found = permutation_importance(model, X.to_numpy(), y, scoring="neg_log_loss", n_repeats=1, random_state=0)
     assert found.importances_mean[list(X).index("a")] > 0
+
+
+def test_a_lazy_frame_is_refused_by_name():
+    dask, polars, frame = pytest.importorskip("dask.dataframe"), pytest.importorskip("polars"), table(40)
+    for lazy, method in ((dask.from_pandas(frame, 2), "compute"), (polars.from_pandas(frame).lazy(), "collect")):
+        with pytest.raises(UsageError, match=method):
+            ImbalancedDataModule(lazy, "churn").train_dataloader()
+        with pytest.raises(UsageError, match=method):
+            ImbalancedDataModule.from_arrays(lazy, frame.churn).train_dataloader()

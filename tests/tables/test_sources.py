@@ -9,8 +9,9 @@ import pyarrow.parquet
 import pytest
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.tables import is_table
-from tests.kit import read_table
+from tests.kit import read, read_table
 
 COLUMNS = {
     "id": [2**60 + 1, None, 2**60 + 3, 2**60 + 4],
@@ -133,3 +134,24 @@ def test_other_folders_arrays_and_datasets_are_no_tables(tmp_path):
 def test_a_source_that_is_not_one_table_is_refused_with_the_reason(source, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         read_table(source(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")]
+)
+@pytest.mark.parametrize("named", ["", "data", "data/*.csv"])
+def test_a_table_with_a_log_of_deleted_rows_is_refused_by_name(log, kind, named, tmp_path):
+    with pytest.raises(UsageError, match=f"{kind} table.*as Parquet"):
+        read_table(files(tmp_path / "t", {"data/0.csv": "x\n1", log: "{}"}) / named)
+
+
+def test_parts_may_differ_in_columns_that_are_not_used(tmp_path):
+    folder = files(tmp_path, {"0.csv": "x,y,old\n1,a,5", "1.csv": "new,y,x\n6,b,2"})
+
+    def rows(drop=None, **options):
+        return read(folder, DataOptions(drop=drop).reading, {"target": "y"}, **options).inputs["x"].tolist()
+
+    assert rows(features=["x"]) == rows(drop="Old,new") == [1, 2]
+    for options in ({"features": ["x", "new"]}, {"drop": "old", "optional": {}}, {"features": ["x"], "carry": "new"}):
+        with pytest.raises(UsageError, match=r"only one has 'new'\."):
+            rows(**options)

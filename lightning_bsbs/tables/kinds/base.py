@@ -45,6 +45,19 @@ class Feature:
         return columns[self.name]
 
     @property
+    def convention(self) -> str | None:
+        """How its cells were written in training, where that settles some: its decimal mark, or the day's place."""
+        return None
+
+    def convention_in(self, column: pd.Series) -> str | None:
+        """The `convention` that the cells plainly show, if any."""
+        return None
+
+    def turned(self, conventions: set[str]) -> Self:
+        """The feature for a table that has the opposite of these `conventions`."""
+        return self
+
+    @property
     def levels(self) -> list[int]:
         """For each output column, 0 for a number, else its count of codes."""
         return []

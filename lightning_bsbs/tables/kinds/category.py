@@ -9,7 +9,7 @@ import pandas as pd
 
 from lightning_bsbs.tables.kinds.base import Feature, counted, left_out
 from lightning_bsbs.tables.options import Reading
-from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, positions_of, spelling, spellings
+from lightning_bsbs.tables.spelling import BOOLEANS, case_counts, kept_apart, positions_of, spelling, spellings
 from lightning_bsbs.tables.values import (
     NULLS,
     distinct,
@@ -29,6 +29,8 @@ class Category(Feature):
     """Their spellings in training that differ in more than case. An export knows cells by a list, not by rules."""
     unseen: float = 0.0
     """Where none are pooled, the share of new rows that are expected to have another value."""
+    apart: list[str] = field(default_factory=list)
+    """Those such as 3.10 that are not the number which they spell."""
 
     kind = "category"
     verbatim = True
@@ -42,7 +44,8 @@ class Category(Feature):
     def of(cls, column: pd.Series, stands_for: np.ndarray | None = None, pools: bool = True) -> Feature:
         """The column as categories, whatever it looks like. If it `pools`, rare values may share code 0."""
         cased = case_counts(sample(column, 100_000))
-        codes, keys = spellings(column, cased)
+        apart = kept_apart(cells := distinct(column)[1])
+        codes, keys = spellings(column, cased, apart)
         counts = {keys[code]: rows for code, rows in enumerate(np.bincount(codes, stands_for).tolist()) if rows}
         if len(counts) < 2:
             return left_out(column, "constant" if any(counts) else "empty")
@@ -56,8 +59,8 @@ class Category(Feature):
             note += f", {rare:,} rare ones pooled"
         if "" in counts:
             note += f", {counted(int((codes == keys.index('')).sum()), 'gap')}"
-        cells, known = distinct(column)[1], set(kept)
-        pairs = zip(cells.to_pylist(), spelling(cells, cased), strict=True)
+        known = set(kept)
+        pairs = zip(cells.to_pylist(), spelling(cells, cased, apart), strict=True)
         typed = sorted(
             cell for cell, key in pairs if key in known and not (cell.isascii() and key in (cell, cell.lower()))
         )
@@ -67,7 +70,7 @@ class Category(Feature):
             if pools or (stands_for is None and len(counts) <= FEW_LEVELS)
             else float(np.average(lone, weights=stands_for))
         )
-        return cls(str(column.name), note, kept, cased, typed, unseen)
+        return cls(str(column.name), note, kept, cased, typed, unseen, apart)
 
     def in_sample(self, column: pd.Series, stands_for: np.ndarray, reading: Reading) -> Feature:
         return self.of(column, stands_for)
@@ -77,7 +80,7 @@ class Category(Feature):
         return [len(self.categories) + 1]
 
     def encode(self, column: pd.Series, reading: Reading) -> Iterator[np.ndarray]:
-        codes, keys = spellings(column, self.cased)
+        codes, keys = spellings(column, self.cased, self.apart)
         yield np.array([self._places.get(key, -1) + 1 for key in keys], np.float32)[codes]
 
     @cached_property

@@ -12,10 +12,20 @@ from lightning_bsbs.tables.kinds.base import Feature, left_out
 from lightning_bsbs.tables.kinds.quantity import Quantity
 from lightning_bsbs.tables.options import Reading
 from lightning_bsbs.tables.outliers import drawn_in, usual_range
-from lightning_bsbs.tables.values import Parsed, holds_dates, parse_dates, parse_numbers, unix_unit
+from lightning_bsbs.tables.values import (
+    EARLIEST_YEAR,
+    Parsed,
+    earliest_year,
+    holds_dates,
+    parse_dates,
+    parse_numbers,
+    unix_unit,
+)
+from lightning_bsbs.tables.zones import on_clock, zone_of
 
 DAY, YEAR = 86_400, 365.2425
 CYCLES = {"year": YEAR, "week": 7.0, "day": 1.0}
+ORDERS = {None: None, True: "day first", False: "month first"}
 GENERATION = 25 * YEAR
 """Dates that span more days than this, as dates of birth do, say how old something is and not when the row happened."""
 PLACEHOLDER = 50 * YEAR
@@ -33,6 +43,10 @@ class Date(Quantity):
     range, since the last days of training say little of later ones. With "none", only the cycles are features."""
     unix: float | None = None
     """For a column of Unix times, the seconds in its unit."""
+    zone: str | None = "UTC"
+    """On whose clock a date that names a zone is read. With None, each is read on its own."""
+    earliest: int = EARLIEST_YEAR
+    """The first year of two digits that lies before 2000."""
 
     kind = "date"
     verbatim = True
@@ -54,9 +68,26 @@ class Date(Quantity):
 
     def reading(self, column: pd.Series, reading: Reading) -> tuple[Self, Parsed]:
         """This date with the column's way of writing settled, and the column's values."""
-        parsed = self.parse(column, reading)
-        order = {None: "", True: ", day first", False: ", month first"}[parsed.dayfirst]
-        return replace(self, dayfirst=parsed.dayfirst, note=self.note + order), parsed
+        if self.unix:
+            return self, self.parse(column, reading)
+        earliest = earliest_year(column)
+        dates = parse_dates(column, reading.dayfirst, earliest=earliest)
+        zone = zone_of(column, dates)
+        order = {None: "", True: ", day first", False: ", month first"}[dates.dayfirst]
+        note = self.note + order + ", local time" * (dates.offsets is not None and zone != "UTC")
+        date = replace(self, dayfirst=dates.dayfirst, zone=zone, earliest=earliest, note=note)
+        return date, date._days(dates)
+
+    @property
+    def convention(self) -> str | None:
+        return ORDERS[self.dayfirst]
+
+    def convention_in(self, column: pd.Series) -> str | None:
+        orders = {parse_dates(column, None, usual=usual).dayfirst for usual in (True, False)}
+        return ORDERS[orders.pop()] if len(orders) == 1 else None
+
+    def turned(self, conventions: set[str]) -> Self:
+        return replace(self, dayfirst=not self.dayfirst) if self.convention in conventions else self
 
     def fitted(self, column: pd.Series, parsed: Parsed, trend: Literal["continued", "bounded", "none"]) -> Feature:
         days = pd.Series(parsed.values).dropna()
@@ -72,8 +103,10 @@ class Date(Quantity):
         if self.unix and not holds_dates(column):
             numbers = parse_numbers(column, reading.decimal)
             return numbers._replace(values=numbers.values * self.unix / DAY)
-        dates = parse_dates(column, reading.dayfirst, usual=self.dayfirst)
-        return dates._replace(values=(dates.values - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+        return self._days(parse_dates(column, reading.dayfirst, usual=self.dayfirst, earliest=self.earliest))
+
+    def _days(self, dates: Parsed) -> Parsed:
+        return dates._replace(values=(on_clock(dates, self.zone) - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
 
     def parts(self, values: Any, usual: Any) -> Iterator[Any]:
         xp = namespace(values)

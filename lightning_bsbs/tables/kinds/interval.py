@@ -1,7 +1,7 @@
 """The days between two columns of dates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -33,6 +33,9 @@ class Interval(Quantity):
     @property
     def inputs(self) -> list[str]:
         return [self.start.name, self.end.name]
+
+    def turned(self, conventions: set[str]) -> Self:
+        return replace(self, start=self.start.turned(conventions), end=self.end.turned(conventions))
 
     def column_in(self, columns: Mapping[str, pd.Series], reading: Reading) -> pd.Series:
         start, end = (

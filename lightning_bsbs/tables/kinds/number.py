@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.tables.kinds.base import Feature, left_out
 from lightning_bsbs.tables.kinds.category import RARE_BELOW, Category
 from lightning_bsbs.tables.kinds.quantity import Quantity
 from lightning_bsbs.tables.measurements import has_known_units, holds_codes, parse_measurements, unit_of
 from lightning_bsbs.tables.options import Reading
+from lightning_bsbs.tables.spelling import holds_versions
 from lightning_bsbs.tables.values import (
     FEW_NUMBERS,
     Parsed,
@@ -24,8 +27,12 @@ from lightning_bsbs.tables.values import (
     matches,
     parse_numbers,
     sample,
+    shown_mark,
+    signs_in,
 )
 
+LARGEST_SHARE = 5
+"""A column of larger numbers holds no shares, so 12% there is unlikely to mean 0.12."""
 ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|index|row|no|nr|number)$|^id[^a-z])|[a-z](ID|Id|Number)$|^Unnamed: \d+$")
 
 
@@ -34,6 +41,10 @@ class Number(Quantity):
     unit: str | None = None
     codes: list[float] = field(default_factory=list)
     """Integers that are categories as well."""
+    marks: str = ""
+    """Its decimal mark in training, and then that of thousands. Numbers that were never text settle only the point."""
+    signs: str | None = None
+    """The currency and percent signs that it had in training. With None, any are taken."""
 
     kind = "number"
 
@@ -49,6 +60,8 @@ class Number(Quantity):
             number.unit, different = unit_of(cells), cells.drop_duplicates()
             if max(parse_measurements(different, mark, number.unit).share for mark in ".,") < 0.2:
                 return None
+            if holds_versions(distinct(column)[1]):
+                return None
             number.note += f", in {number.unit}" if number.unit else ""
         parsed = number.parse(column, reading)
         if is_text(column) and not number._measures(column, parsed):
@@ -58,6 +71,7 @@ class Number(Quantity):
             return category
         if not number.unit and _is_row_id(number.name, parsed.values, len(column)):
             return left_out(column, "a row ID")
+        number.marks, number.signs = _marks(column, parsed.values, reading), _signs(column)
         feature = number.scaled_to(column, parsed)
         if feature is number and (codes := number._blurred(parsed.values, reading)):
             number.codes, number.note = codes, f"{number.note}, and also a category"
@@ -102,11 +116,56 @@ class Number(Quantity):
         return bool(parsed.share >= 0.9 or different >= 10 * words or other_units)
 
     def parse(self, column: pd.Series, reading: Reading) -> Parsed:
-        return parse_measurements(column, reading.decimal, self.unit)
+        parsed = parse_measurements(column, reading.decimal, self.unit, self.marks)
+        if self.signs is not None and self.usual:
+            self._check_signs(column, parsed.values, self.signs, max(map(abs, self.usual)))
+        return parsed
+
+    def _check_signs(self, column: pd.Series, values: np.ndarray, signs: str, largest: float) -> None:
+        """Refuse another currency, and a percentage that would be read a hundred times too large or too small."""
+        percent = np.zeros(len(column), bool)
+        if is_text(column):
+            codes, cells = distinct(column)
+            percent = matches(cells, ".*%")[codes]
+            if signs and (others := "".join(sign for sign in signs_in(cells) if sign not in signs)):
+                rows = matches(cells, f".*[{others}].*")[codes]
+                raise UsageError(f"{cite(column, rows)}, but training had {listed(signs)} there. Convert the values.")
+        bare = ~percent & (abs(values) > max(1, 2 * largest)) & (abs(values) <= 200 * largest)
+        if signs == "%" and bare.any():
+            raise UsageError(f"{cite(column, bare)}, but training had percentages there. Write 12% or 0.12, not 12.")
+        if not signs and largest > LARGEST_SHARE and percent.any():
+            raise UsageError(
+                f"{cite(column, percent)}, but training had no percent signs there, and numbers up to {largest:g}. "
+                "Write it as in training."
+            )
+
+    @property
+    def convention(self) -> str | None:
+        return self.marks[0] if len(self.marks) == 2 else None
+
+    def convention_in(self, column: pd.Series) -> str | None:
+        return shown_mark(column)
+
+    def turned(self, conventions: set[str]) -> Self:
+        return replace(self, marks=self.marks[::-1]) if self.convention in conventions else self
 
     @property
     def what(self) -> str:
         return f"a number in {self.unit}" if self.unit else "a number"
+
+
+def _marks(column: pd.Series, values: np.ndarray, reading: Reading) -> str:
+    """The decimal mark by which the column was read and then the other one, as far as its cells or its file tell."""
+    of_file = column.attrs.get("marks", {})
+    if mark := reading.decimal or shown_mark(column) or of_file.get("usual"):
+        return ".," if mark == "." else ",."
+    return "." if (values[np.isfinite(values)] % 1).any() else ""
+
+
+def _signs(column: pd.Series) -> str:
+    if is_text(column):
+        return signs_in(distinct(column)[1])
+    return column.attrs.get("written", {}).get(column.name, {}).get("signs", "")
 
 
 def _is_row_id(name: str, values: np.ndarray, among: float) -> bool:

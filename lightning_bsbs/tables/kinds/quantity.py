@@ -91,7 +91,7 @@ class Quantity(Feature):
         return bool(((low <= encoded) & (encoded <= high) & (encoded != gap)).all())
 
     def odd_cells(self, column: pd.Series, reading: Reading) -> Iterator[str]:
-        values, strays, _ = self.parse(column, reading)
+        values, strays, *_ = self.parse(column, reading)
         if strays.any():
             cells = listed((f"line {line} ({str(cell)[:30]!r})" for line, cell in column[strays][:11].items()), 10)
             count = counted(strays.sum(), "cell")
