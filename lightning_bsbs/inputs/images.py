@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from lightning_bsbs import tables
 from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.inputs import likeness
 from lightning_bsbs.inputs.encoder import COLUMN_OPTIONS, Encoder
@@ -115,6 +116,8 @@ class ImageEncoder(Encoder):
         files = _some(samples, 50)
         if inspect(files).side.median() > TINY or options.text or options.categorical or options.drop:
             return False
+        if _has_usable_columns(samples, options):  # which a network that reads pixels would go without
+            return False
         return all(np.ptp(decode(file, 3, None)[0], axis=2).max() < 8 for file in files)
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
@@ -155,7 +158,7 @@ class PhotoEncoder(TableEncoder):
     def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
         if not isinstance(options.augment, bool):
             raise NoEffect("--data.augment", "on images that a pretrained encoder reads once")
-        encoder = cls.of(_beside(samples), options, needs)
+        encoder = cls.of(_beside(samples), options, needs, samples)
         encoder.vectors.append(photos_for(samples, options, needs))
         return encoder
 
@@ -210,6 +213,11 @@ def originals_of(samples: Samples) -> np.ndarray:
 def is_placeholder(counts: np.ndarray) -> np.ndarray:
     """From the rows that each image or text has: whether it stands for "none"."""
     return counts >= max(10, counts.sum() / 10)
+
+
+def _has_usable_columns(samples: Samples, options: DataOptions) -> bool:
+    """Whether the images' table has anything else to learn from than their time."""
+    return any(name != samples.time_column for name in tables.Encoder.fit(_beside(samples), options.reading).columns)
 
 
 def _beside(samples: Samples) -> pd.DataFrame:

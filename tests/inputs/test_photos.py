@@ -36,6 +36,38 @@ def test_tiny_grey_images_get_a_network_from_scratch(tmp_path, downloads, mode):
     assert isinstance(load(run / "checkpoints/best.ckpt").network, SmallCNN) and not downloads
 
 
+def scans(seed=0, rows=120):
+    """A table of tiny grey images of noise, in which only the dose tells the class."""
+    rng, files = np.random.default_rng(seed), [f"{seed}_{row}.png" for row in range(rows)]
+    for file in files:
+        Image.fromarray(rng.integers(256, size=(28, 28), dtype=np.uint8)).save(file)
+    ill = rng.random(rows) < 0.3
+    dose = (5 * ill + rng.normal(size=rows)).round(3)
+    return pd.DataFrame({"file": files, "ill": ill, "dose": dose, "taken": 7.5 * np.arange(rows)})
+
+
+def fitted_on(frame, folder, *args):
+    frame.to_csv("scans.csv", index=False)
+    data = "--data.path", "scans.csv", "--data.image", "file", "--data.target", "ill"
+    return load(fit(folder, *data, *args) / "checkpoints/best.ckpt")
+
+
+def test_a_tables_other_columns_are_used_beside_tiny_grey_images(tmp_path):
+    model, new = fitted_on(scans().drop(columns="taken"), tmp_path), scans(seed=1)
+    new.to_csv("new.csv", index=False)
+    assert roc_auc_score(new.ill, model.predict("new.csv").p_True) > 0.9
+
+
+def test_tiny_grey_images_beside_only_an_id_and_a_time_get_a_network_from_scratch(tmp_path):
+    frame = scans().drop(columns="dose").assign(ref=[f"R{row}" for row in range(120)])
+    assert isinstance(fitted_on(frame, tmp_path, "--data.time", "taken", *SHORT).network, SmallCNN)
+
+
+def test_how_late_a_photo_is_does_not_move_its_prediction(tmp_path):
+    model, new = fitted_on(scans(), tmp_path, "--data.time", "taken", "--data.image_size", 56, *SHORT), scans(seed=1)
+    np.testing.assert_allclose(model.predict(new).p_True, model.predict(new.assign(taken=new.taken + 500)).p_True)
+
+
 @pytest.mark.parametrize("size", [(100, 100), (300, 200), (90, 400), (2000, 20)])
 def test_a_photo_keeps_its_aspect_ratio_and_all_its_edges(size):
     Image.new("RGB", size, "white").save("white.png")
