@@ -150,7 +150,9 @@ def test_an_ordinary_run_prints_no_warning():
         "    main(f'{command} --data.path data.csv --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt'.split())"
     )
     output = finish(start("-c", script))
-    assert "Wrote 400 predictions" in output and not any(word in output for word in (".py:", "Warning", "Tip"))
+    assert "Wrote 400 predictions" in output and not any(
+        word in output for word in (".py:", "Warning", "Tip", "leaked")
+    )
 
 
 def test_class_paths_among_a_checkpoints_hyperparameters_are_never_called(whole):

@@ -87,7 +87,7 @@ def test_a_folder_that_lacks_a_shard_is_refused(sources):
 
 
 @pytest.mark.parametrize("name", list(PINNED))
-def test_a_default_is_fetched_at_its_commit_which_the_console_and_the_checkpoint_name(
+def test_a_default_is_fetched_at_its_commit_which_the_console_the_report_and_the_checkpoint_name(
     tmp_path, monkeypatch, encoder, capsys, name
 ):
     hub = Hub(monkeypatch, name, encoder("vision" if "dino" in name else "text"))
@@ -97,4 +97,5 @@ def test_a_default_is_fetched_at_its_commit_which_the_console_and_the_checkpoint
     (vector,) = load(run / "checkpoints/best.ckpt").schema.encoder.pretrained
     assert hub.calls == [vector.backbone.revision] == [hub.commit]
     assert hub.commit[:12] in "".join(capsys.readouterr().out.split())
+    assert f"{name} (revision {hub.commit[:12]})" in (run / "report.html").read_text()
     assert vector.identity == name + " at 196 pixels" * ("dino" in name)
