@@ -12,6 +12,7 @@ from lightning_bsbs.data.schema import in_use
 from lightning_bsbs.data.sources import read_labels
 from lightning_bsbs.inputs import likeness, sketches
 from lightning_bsbs.inputs.clumps import APART, FAR_APART, FEW, clumps
+from lightning_bsbs.inputs.image_files import gain_for
 from lightning_bsbs.inputs.images import is_placeholder, photos_for, reads_photos
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions, columns_in
@@ -43,6 +44,8 @@ def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Sa
     texts = _text_columns(samples, options, needs)
     if samples.times is not None or samples.preset is not None or not (texts or samples.kind == "images"):
         return samples
+    if not texts:  # before the default encoder is fetched and reads every image
+        needs.refuse_text_encoders()
     y = read_labels(samples, None, options, needed=True)[1]
     rows = np.flatnonzero(in_use(samples, y))
     before = np.arange(len(samples)) if samples.groups is None else samples.groups
@@ -109,7 +112,7 @@ def _joined(views: list[View], units: np.ndarray, most: int, apart: float) -> np
 
 def _image_views(samples: Samples, options: DataOptions, needs: Needs) -> Iterator[View]:
     """Thumbnails find other exposures and mirrored images, and the encoder's vectors find crops and other angles."""
-    originals = likeness.originals(likeness.signatures(samples.inputs))
+    originals = likeness.originals(likeness.signatures(samples.inputs, gain_for(samples.inputs)))
     placeholder = (samples.beside is not None) & is_placeholder(np.bincount(originals))[originals]
     codes, distinct = pd.factorize(np.where(placeholder, np.nan, originals))
     if len(files := samples.inputs[distinct.astype(int)]) < 2:

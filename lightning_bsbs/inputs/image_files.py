@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Concatenate, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,7 @@ MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
 MOST_VALUE = 2.0**32
 """A pixel beyond this marks a gap, and would overflow in a network."""
 MOST_NAMED = 5
+DEEP_WHITE = 65535.0
 
 
 class Inspection(NamedTuple):
@@ -48,15 +49,17 @@ class Inspection(NamedTuple):
     layered: bool = False
     """Whether it has several frames or pages."""
     fault: str | None = None
+    peak: float = np.nan
+    """Of a 16-bit or float image, its largest value as a share of the format's white."""
 
 
-def per_file[T](read: Callable[[str], T]) -> Callable[[str], T]:
+def per_file[**P, T](read: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
     """Remembers what `read` finds in a file, until that changes. A fit asks several times."""
-    remembered = lru_cache(2**18)(lambda file, stamp: read(file))
+    remembered: Callable[..., T] = lru_cache(2**18)(lambda stamp, *args, **kwargs: read(*args, **kwargs))
 
-    def cached(file: str) -> T:
+    def cached(file: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
         stat = path.stat() if (path := Path(file)).exists() else None
-        return remembered(file, stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        return remembered(stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns), file, *args, **kwargs)
 
     return cached
 
@@ -120,8 +123,25 @@ def frame_notes(files: np.ndarray) -> list[str]:
     return [note] if len(layered) else []
 
 
-def decode(file: str, channels: int, side: int | None, square: bool = True) -> tuple[np.ndarray, float]:
-    """The upright pixels, `[height, width, bands]`, and the value of white.
+def gain_for(files: Sequence[str] | np.ndarray) -> float:
+    """The power of two by which the 16-bit and float images among the files fill the range from black to white.
+
+    Cameras and scanners often use only 10 or 12 of the bits. The brightest hundredth of the images may have hot pixels.
+    """
+    peak = inspect(files).peak.astype(float).quantile(0.99, interpolation="lower")
+    return float(2 ** np.floor(-np.log2(peak))) if peak > 0 else 1.0
+
+
+def gain_notes(gain: float) -> list[str]:
+    """A note on the value of white, where the `gain` has moved it."""
+    note = f"White is {DEEP_WHITE / gain:,.0f} in 16-bit images, and {1 / gain:g} in float ones."
+    return [note] if gain != 1 else []
+
+
+def decode(
+    file: str, channels: int, side: int | None, square: bool = True, gain: float = 1.0
+) -> tuple[np.ndarray, float]:
+    """The upright pixels, `[height, width, bands]`, and the value of white. The `gain` is for 16-bit and float images.
 
     With a `side`, as a square of that size; or if not `square`, shrunk to no less than that where this saves time.
     """
@@ -129,7 +149,7 @@ def decode(file: str, channels: int, side: int | None, square: bool = True) -> t
         if side:
             opened.draft(None, (side, side))
         image = ImageOps.exif_transpose(opened)
-    image, full = flattened(image, channels)
+    image, full = flattened(image, channels, gain)
     if side and not square:
         image = image.reduce(max(1, min(image.size) // side))
     elif side and image.size != (side, side):
@@ -137,10 +157,10 @@ def decode(file: str, channels: int, side: int | None, square: bool = True) -> t
     return np.atleast_3d(np.asarray(image)), full
 
 
-def flattened(image: Image.Image, channels: int) -> tuple[Image.Image, float]:
+def flattened(image: Image.Image, channels: int, gain: float = 1.0) -> tuple[Image.Image, float]:
     """The image in grey or RGB without transparency, and the value of white."""
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to 8 bits
-        return image.convert("F"), 1.0 if image.mode == "F" else 65535.0
+        return image.convert("F"), (1.0 if image.mode == "F" else DEEP_WHITE) / gain
     if image.has_transparency_data:  # on grey, which hides neither black nor white drawings
         image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     if image.mode == "LAB":  # which Pillow converts to RGB only
@@ -180,10 +200,12 @@ def _inspect(file: str) -> Inspection:
                 return Inspection(fault=f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
             layered = image.format != "MPO" and getattr(image, "is_animated", False)  # a JPEG's others are previews
             image.draft(None, (1, 1))
-            flat = flattened(image, 3)[0]
-            if flat.mode == "F" and not (np.abs(flat) <= MOST_VALUE).all():
+            flat, white = flattened(image, 3)
+            peak = float(np.abs(flat).max()) if flat.mode == "F" else np.nan
+            if flat.mode == "F" and not peak <= MOST_VALUE:
                 return Inspection(fault="some pixels are NaN, infinite or huge; fill them in")
-            return Inspection(pixels**0.5, Image.getmodebase(image.mode) == "L", layered, _exif_fault(image))
+            grey = Image.getmodebase(image.mode) == "L"
+            return Inspection(pixels**0.5, grey, layered, _exif_fault(image), peak / white)
     except Image.UnidentifiedImageError:
         return Inspection(fault="no image of a known format" if Path(file).stat().st_size else "the file is empty")
     except Exception as error:  # each of Pillow's decoders raises errors of its own

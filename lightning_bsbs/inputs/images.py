@@ -14,7 +14,16 @@ from lightning_bsbs import tables
 from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.inputs import likeness
 from lightning_bsbs.inputs.encoder import COLUMN_OPTIONS, Encoder
-from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, frame_notes, glimpse, inspect, scaled
+from lightning_bsbs.inputs.image_files import (
+    MOST_SIDE,
+    decode,
+    frame_notes,
+    gain_for,
+    gain_notes,
+    glimpse,
+    inspect,
+    scaled,
+)
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.photos import Photos
@@ -42,6 +51,7 @@ class Images:
     side: int
     steps: list[Transform]
     """The user's transforms, which see the image at its own size."""
+    gain: float = 1.0
     jitter: bool = False
     room: int = 0
     """The bytes of decoded images that may yet be kept for later epochs."""
@@ -52,7 +62,7 @@ class Images:
 
     def __getitem__(self, row: int) -> tuple[Tensor, int]:
         if (decoded := self.kept.get(row)) is None:
-            decoded = decode(self.files[row], self.channels, None if self.steps else self.side)
+            decoded = decode(self.files[row], self.channels, None if self.steps else self.side, gain=self.gain)
             if decoded[0].nbytes <= self.room and get_worker_info() is None:  # a worker lives for one epoch
                 self.kept[row], self.room = decoded, self.room - decoded[0].nbytes
         image = scaled(*decoded, self.channels)
@@ -82,6 +92,8 @@ class ImageEncoder(Encoder):
     side: int
     transform: list[Any] | None
     """The user's transforms by name, or None where they were objects, which a checkpoint cannot hold."""
+    gain: float = 1.0
+    """What the values of 16-bit and float images are multiplied by."""
 
     kind, unused, in_memory = "images", (), False
 
@@ -93,7 +105,7 @@ class ImageEncoder(Encoder):
         found, largest = inspect(_some(samples, 1000)), (needs.network or Network).largest_side
         side = options.image_size or int(np.clip(round(found.side.median()), 8, largest))
         require(8 <= side <= MOST_SIDE, "--data.image_size", side, f"from 8 to {MOST_SIDE}")
-        return cls(1 if found.grey.all() else 3, side, by_name(options.transform))
+        return cls(1 if found.grey.all() else 3, side, by_name(options.transform), gain_for(samples.inputs))
 
     @classmethod
     def copies(cls, samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
@@ -123,12 +135,12 @@ class ImageEncoder(Encoder):
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> Rows:
         steps = transforms_for(self.transform, options.transform)
         inspect(samples.inputs)
-        return ImageRows(Images(samples.inputs, y, self.channels, self.side, steps))
+        return ImageRows(Images(samples.inputs, y, self.channels, self.side, steps, self.gain))
 
     def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
         others = "" if samples.beside is None else " The table's other columns are not used."
         note = f"The network learns from the images' pixels, at {self.side} x {self.side}.{others}"
-        return [note, *frame_notes(samples.inputs)]
+        return [note, *gain_notes(self.gain), *frame_notes(samples.inputs)]
 
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         return frame_notes(samples.inputs)
@@ -139,7 +151,7 @@ class ImageEncoder(Encoder):
         return ImageRows(replace(rows.dataset, steps=steps, jitter=options.augment is True, room=KEPT_BYTES))
 
     def marks(self, rows: Rows) -> np.ndarray:
-        return likeness.signatures(rows.dataset.files) if isinstance(rows, ImageRows) else np.zeros(0)
+        return likeness.signatures(rows.dataset.files, self.gain) if isinstance(rows, ImageRows) else np.zeros(0)
 
     def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
         return likeness.among(new, trained)
@@ -156,11 +168,13 @@ class PhotoEncoder(TableEncoder):
 
     @classmethod
     def fit(cls, samples: Samples, options: DataOptions, needs: Needs) -> Self:
-        if not isinstance(options.augment, bool):
-            raise NoEffect("--data.augment", "on images that a pretrained encoder reads once")
         encoder = cls.of(_beside(samples), options, needs, samples)
         encoder.vectors.append(photos_for(samples, options, needs))
         return encoder
+
+    @property
+    def gain(self) -> float:
+        return next(vector.gain for vector in self.vectors if isinstance(vector, Photos))
 
     def frame(self, samples: Samples) -> pd.DataFrame:
         return _beside(samples)
@@ -172,7 +186,7 @@ class PhotoEncoder(TableEncoder):
         return {self.vectors[-1].name: "image"} | super().read_as()
 
     def describe(self, samples: Samples, rows: Rows, trained: np.ndarray, options: DataOptions) -> list[str]:
-        return super().describe(samples, rows, trained, options) + frame_notes(samples.inputs)
+        return super().describe(samples, rows, trained, options) + gain_notes(self.gain) + frame_notes(samples.inputs)
 
     def doubts(self, samples: Samples, rows: Rows, options: DataOptions) -> list[str]:
         return super().doubts(samples, rows, options) + frame_notes(samples.inputs)
@@ -185,7 +199,7 @@ class PhotoEncoder(TableEncoder):
         return rows
 
     def marks(self, rows: Rows) -> np.ndarray:
-        return likeness.signatures(rows.files) if isinstance(rows, PhotoRows) else np.zeros(0)
+        return likeness.signatures(rows.files, self.gain) if isinstance(rows, PhotoRows) else np.zeros(0)
 
     def known(self, trained: np.ndarray, new: np.ndarray) -> np.ndarray:
         distinct, counts = np.unique(trained, axis=0, return_counts=True)
@@ -199,13 +213,14 @@ def reads_photos(needs: Needs) -> bool:
 
 def photos_for(samples: Samples, options: DataOptions, needs: Needs) -> Photos:
     """What turns the samples' images into a pretrained encoder's vectors."""
+    if not isinstance(options.augment, bool):
+        raise NoEffect("--data.augment", "on images that a pretrained encoder reads once")
     return Photos.fit(pd.Series(samples.inputs, name=options.image or FILE), options, needs)
 
 
 def originals_of(samples: Samples) -> np.ndarray:
     """For each row, the first with the same image. In a table, a row with a placeholder has none before it."""
-    inspect(samples.inputs)
-    originals = likeness.originals(likeness.signatures(samples.inputs))
+    originals = likeness.originals(likeness.signatures(samples.inputs, gain_for(samples.inputs)))
     placeholder = (samples.beside is not None) & is_placeholder(np.bincount(originals))[originals]
     return np.where(placeholder, np.arange(len(originals)), originals)
 

@@ -29,9 +29,9 @@ _WEIGHTS = (np.hypot(*np.indices((WAVES, WAVES))) / 6).clip(max=1).reshape(-1, 1
 _MIX = np.random.RandomState(0).choice([-1, 1], (PATTERN.stop, WAVES**2)) / PATTERN.stop**0.5
 
 
-def signatures(files: Sequence[str] | np.ndarray) -> np.ndarray:
-    """`[images, 64]` bytes."""
-    return np.array([_signature(file) for file in files], np.uint8).reshape(-1, SIDE + 1)
+def signatures(files: Sequence[str] | np.ndarray, gain: float = 1.0) -> np.ndarray:
+    """`[images, 64]` bytes. The `gain` is for 16-bit and float images."""
+    return np.array([_signature(file, gain) for file in files], np.uint8).reshape(-1, SIDE + 1)
 
 
 def originals(signatures: np.ndarray) -> np.ndarray:
@@ -45,8 +45,8 @@ def among(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 @per_file
-def _signature(file: str) -> np.ndarray:
-    pixels, side = _read(file)
+def _signature(file: str, gain: float) -> np.ndarray:
+    pixels, side = _read(file, gain)
     rows, columns = (_cosines(length) for length in pixels.shape[:2])
     waves = (columns @ (rows @ pixels.reshape(len(pixels), -1)).reshape(WAVES, -1, 3)).reshape(-1, 3) @ _YCBCR.T
     brightness, *colours = (_MIX @ (_WEIGHTS * waves)).T
@@ -61,12 +61,12 @@ def _signature(file: str) -> np.ndarray:
     )
 
 
-def _read(file: str) -> tuple[np.ndarray, int]:
+def _read(file: str, gain: float) -> tuple[np.ndarray, int]:
     """Upright RGB pixels from 0 to 255, of a large image fewer, and its shorter side."""
     with Image.open(file) as opened:
         side = min(opened.size)
         drafted = opened.draft(None, (256, 256))
-        image, white = flattened(opened.copy(), 3)
+        image, white = flattened(opened.copy(), 3, gain)
     if max(image.size) > 512:
         image = image.resize((256, 256), Image.Resampling.BILINEAR, drafted[1] if drafted else None)
     pixels = np.nan_to_num(np.atleast_3d(np.asarray(ImageOps.exif_transpose(image), np.float32))) * (255 / white)

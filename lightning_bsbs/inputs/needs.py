@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.nets import Network
 from lightning_bsbs.nets.base import Given
 from lightning_bsbs.pretrained import Backbone, fetch
@@ -64,11 +64,24 @@ class Needs:
                 )
         return min(able, key=lambda one: bool(one.tokenizer and one.pixels), default=None)
 
+    def refuse_text_encoders(self) -> None:
+        """Stop at a named encoder that reads text alone. This is for data that has no text."""
+        for one in self.named:
+            if not (one.pixels or "vision_config" in one.config):
+                raise NoEffect(f"--model.encoder {one.name}", "here: it reads text alone, and no column is text")
+
     def default(self, name: str, data: str) -> Backbone:
         """The default encoder `name` for "text" or "images", which no named encoder reads."""
-        if self.named:
-            self.say(f"No encoder in --model.encoder reads {data}. The default for that is {name}.")
-        return fetch(name, self.say)
+        if name not in self._defaults:
+            if self.named:
+                self.say(f"No encoder in --model.encoder reads {data}. The default for that is {name}.")
+            self._defaults[name] = fetch(name, self.say)
+        return self._defaults[name]
+
+    @cached_property
+    def _defaults(self) -> dict[str, Backbone]:
+        """The default encoders that have been fetched. The search for near copies asks before the fit does."""
+        return {}
 
     @cached_property
     def named(self) -> list[Backbone]:

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_bsbs.errors import require
-from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, glimpse, per_file, scaled
+from lightning_bsbs.inputs.image_files import MOST_SIDE, decode, gain_for, glimpse, per_file, scaled
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
 from lightning_bsbs.inputs.transforms import by_name, transforms_for
@@ -49,6 +49,8 @@ class Photos(Pretrained):
     transform: list[Any] | None
     shape: list[int]
     """The commonest height and width in training, once decoded. An export takes images of this size."""
+    gain: float = 1.0
+    """What the values of 16-bit and float images are multiplied by."""
 
     kind, tower, chunk = "photos", "vision", 32
 
@@ -65,7 +67,8 @@ class Photos(Pretrained):
             f"from 32 to {MOST_SIDE}, unless --model.encoder is none",
         )
         shape = mode(decode(file, 3, 2 * side, square=False)[0].shape[:2] for file in files[:: 1 + len(files) // 16])
-        photos = cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform), list(shape))
+        gain = gain_for(files.to_numpy())
+        photos = cls(str(files.name), backbone, [], 0, side, patch, by_name(options.transform), list(shape), gain)
         return photos.measured(files, options)
 
     @property
@@ -93,7 +96,7 @@ class Photos(Pretrained):
 
     def content(self, cell: str) -> bytes:
         transform = uuid4() if self.transform is None else self.transform  # what an object does is not known
-        return repr(("image 1", self.side, transform)).encode() + _digest(cell)
+        return repr(("image 2", self.side, transform, self.gain)).encode() + _digest(cell)
 
     def blank(self) -> Tensor:
         return torch.zeros(1, 3, *self._canvas(1))
@@ -102,7 +105,7 @@ class Photos(Pretrained):
         steps = transforms_for(self.transform, options.transform)
 
         def load(file: str) -> Tensor:
-            image = scaled(*decode(file, 3, None if steps else 2 * self.side, square=False), 3)
+            image = scaled(*decode(file, 3, None if steps else 2 * self.side, square=False, gain=self.gain), 3)
             for step in steps:
                 image = step(image)
             return self.fitted(image.expand(3, -1, -1)[None])

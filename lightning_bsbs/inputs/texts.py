@@ -13,7 +13,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_bsbs.errors import NoEffect
 from lightning_bsbs.inputs.language import is_english
 from lightning_bsbs.inputs.needs import Needs
 from lightning_bsbs.inputs.options import DataOptions
@@ -39,9 +38,8 @@ FITTED_BYTES, BLOCK_BYTES = 2**23, 2**21
 def text_vectors(columns: Sequence[pd.Series], options: DataOptions, needs: Needs) -> list[Vector]:
     """Each column's n-grams, and its embedding where the user, the effort and the amount of text allow one."""
     texts = {str(column.name): texts_of(column) for column in columns}
-    for one in () if texts else needs.named:
-        if not (one.pixels or "vision_config" in one.config):
-            raise NoEffect(f"--model.encoder {one.name}", "here: it reads text alone, and no column is text")
+    if not texts:
+        needs.refuse_text_encoders()
     vectors: list[Vector] = [NGrams.fit(name, own, options.cache) for name, own in texts.items()]
     backbone = needs.named_for("text") if texts else None
     if texts and not (backbone or needs.refuses_encoders or needs.effort == "fast"):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from lightning_bsbs.inputs.image_files import decode
+from lightning_bsbs.inputs.image_files import decode, gain_for
 from lightning_bsbs.model.metrics import Outcome, flagged, score
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.report.pages import as_url, page
@@ -86,7 +86,7 @@ def _verdict(section: Section, names: Sequence[Any]) -> list[str]:
 
 
 def _thumbnail(file: str) -> str:
-    pixels, full = decode(file, 3, 128, square=False)
+    pixels, full = decode(file, 3, 128, square=False, gain=gain_for([file]))
     image = Image.fromarray(
         (pixels * (255 / full)).clip(0, 255).astype("u1").squeeze(2 if pixels.shape[2] == 1 else ())
     )

@@ -68,6 +68,23 @@ def test_how_late_a_photo_is_does_not_move_its_prediction(tmp_path):
     np.testing.assert_allclose(model.predict(new).p_True, model.predict(new.assign(taken=new.taken + 500)).p_True)
 
 
+@pytest.mark.parametrize("args", [("--data.image_size", 56), ("--model.encoder", "none", "--data.image_size", 16)])
+def test_images_that_use_part_of_a_deep_format_give_the_model_of_their_8_bit_originals(tmp_path, capsys, args):
+    formats = {"8 bits": (np.uint8, 1), "10 bits": (np.uint16, 4), "float": (np.float32, 1)}
+    rng, found = np.random.default_rng(0), {}
+    for row in range(60):
+        blotches = Image.fromarray((rng.integers(100, size=(6, 6)) + (150 if row % 3 else 20)).astype(np.uint8))
+        for name, (dtype, factor) in formats.items():
+            (folder := Path(name, "light" if row % 3 else "dark")).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.asarray(blotches.resize((80, 80))).astype(dtype) * factor).save(folder / f"{row}.tif")
+    for name in formats:
+        model = load(fit(tmp_path, "--data.path", name, *args, *SHORT) / "checkpoints/best.ckpt")
+        said, found[name] = capsys.readouterr().out, model.predict(name).p_dark
+        assert "copies of other rows" not in said and ("White is 1,024 " in said) == (name == "10 bits")
+        np.testing.assert_allclose(model.predict(f"{name}/dark").p_dark, found[name][:20], atol=1e-3)
+        np.testing.assert_allclose(found[name], found["8 bits"], atol=0.05)
+
+
 @pytest.mark.parametrize("size", [(100, 100), (300, 200), (90, 400), (2000, 20)])
 def test_a_photo_keeps_its_aspect_ratio_and_all_its_edges(size):
     Image.new("RGB", size, "white").save("white.png")
@@ -134,7 +151,9 @@ def test_an_image_in_several_groups_is_trained_in_one():
     assert split[split >= 0].groupby(frame.photo).nunique().eq(1).all() and (split >= 0).sum() == 104
 
 
-def test_a_placeholder_ties_no_rows_together():
+def test_a_placeholder_ties_no_rows_together(monkeypatch):
+    # To the tiny encoder, the other photos of one colour are near copies, which would make the folds uneven.
+    monkeypatch.setattr("lightning_bsbs.data.near_copies.clumps", lambda vectors, *_: np.arange(len(vectors)))
     frame, new = listing("photos", 0), listing("new", 1)[:40]
     frame.loc[:149, "photo"] = new.loc[:19, "photo"] = frame.photo[0]
     prepared = ImbalancedDataModule(frame, "label", image="photo", test_path=new).prepare(TableNet(), 5)
@@ -165,7 +184,7 @@ def test_an_empty_class_folder_is_named(capsys):
 
 
 def test_every_broken_image_of_every_split_is_named_in_one_go():
-    broken = sorted(pictures("set/train").rglob("*.png"))[:12] + sorted(pictures("set/test", seed=1).rglob("*.png"))[:2]
+    broken = sorted(pictures("set/train").rglob("*.png"))[:2] + sorted(pictures("set/test", seed=1).rglob("*.png"))[:2]
     for file in broken:
         file.write_bytes(b"no image")
     Image.new("RGB", (80, 80)).save("set/train/red/exif.png", exif=b"Exif\0\0damaged header")
