@@ -221,14 +221,11 @@ def test_training_rows_in_a_test_file_are_counted_and_kept_out_of_its_scores(lea
     assert scores["test/cost"] == pytest.approx(((got.prediction != fresh.y) * (1 + 4 * fresh.y)).mean())
 
 
-def test_rows_of_a_trained_group_stay_out_of_a_test_files_scores(capsys):
+def test_known_and_new_groups_of_a_test_file_are_scored_side_by_side(capsys):
     FRESH[:300].assign(patient=range(950, 1250)).to_csv("test.csv", index=False)
     start = rows(1000, seed=0).assign(patient=range(1000))
     trained([], "--data.group", "patient", "--data.test_path", "test.csv", "--trainer.max_epochs", 1, start=start)
-    assert re.search(
-        r"(?s)50 of 300 validation or test rows are of groups that were trained on.*250 test rows",
-        capsys.readouterr().out,
-    )
+    assert re.search(r"(?s)300 test rows.*known patient +50 .*new patient +250 ", capsys.readouterr().out)
 
 
 def test_the_estimator_counts_copies_once_and_weights_as_rows():

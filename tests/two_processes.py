@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -21,6 +22,7 @@ SET_UPS = {
     "boosting": ({"ensemble": RUSBoost(rounds=2), "loss": "LDAM"}, {}, {"rule": "InfoBatch"}),
     "bagging": ({"ensemble": "EasyEnsemble"}, {}, {"rule": "ClassBalanced"}),
     "submodular": ({}, {}, {"rule": "Submodular"}),
+    "in time": ({"members": 5}, {"time": "day"}, {"k": 0.1}),
     "weights": ({}, {"weights": 1 + np.arange(103) % 3}, {"k": 0}),
 }
 
@@ -31,6 +33,7 @@ def set_up(name, batch_size, **processes):
     x, y = skewed(103, (0.75, 0.25))
     model = ImbalancedClassifier(small_net(), lr=0.01, **model)
     fitter = trainer(BSBSCallback(**selection), max_epochs=4, precision="64-true", **processes)
+    x = pd.DataFrame(x).add_prefix("x").assign(day=range(103)) if "time" in data else x
     fitter.fit(model, ImbalancedDataModule.from_arrays(x, y, batch_size=batch_size, seed=3, **data))
     metrics = {name: value.item() for name, value in fitter.callback_metrics.items() if name.startswith("val/")}
     return predict(model, x).p_1.tolist(), metrics

@@ -14,12 +14,12 @@ def outer_folds(samples: Samples, y: np.ndarray, count: int, gap: Any, seed: int
     rows = np.flatnonzero(y >= 0)
     folds = []
     for fold in range(count):
-        groups = None if samples.groups is None else samples.groups[rows]
         if samples.times is None:
+            groups = None if samples.groups is None else samples.groups[rows]
             tests = splits.deal(y[rows], groups, count, seed) == fold
             trains = ~tests
         else:
-            trains, tests = splits.hold_out_future(samples.times[rows], groups, 1 / (count + 1 - fold), gap)
+            trains, tests = splits.hold_out_future(samples.times[rows], 1 / (count + 1 - fold), gap)
         split = np.full(len(y), splits.UNUSED, np.int8)
         split[rows[trains]], split[rows[tests]] = splits.TRAIN, splits.TEST
         enough = len(np.unique(y[rows[tests]])) > 1

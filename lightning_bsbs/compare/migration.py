@@ -1,6 +1,7 @@
 """Opening a comparison of format 1 or 2, whose marker and file names came from `joblib.hash`."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def rename_cells(folder: Path) -> None:
 
 
 def _old_fingerprint(sources: dict[str, Samples], protocol: int) -> str:
+    sources = {split: _without_time(one) for split, one in sources.items()}
     parts = [
         pd.factorize(one.groups)[0] if name == "groups" and one.groups is not None else getattr(one, name)
         for one in sources.values()
@@ -45,6 +47,16 @@ def _old_fingerprint(sources: dict[str, Samples], protocol: int) -> str:
     ]
     sizes = [Path(file).stat().st_size for one in sources.values() if one.kind == "images" for file in one.inputs]
     return joblib.hash([[_Hasher(protocol).hash(part) for part in parts], sizes])
+
+
+def _without_time(samples: Samples) -> Samples:
+    """As those formats read a table: the time column is not among its inputs."""
+    if samples.time_column is None:
+        return samples
+    if samples.kind == "table":
+        return replace(samples, inputs=samples.inputs.drop(columns=samples.time_column))
+    beside = None if samples.beside is None else samples.beside.drop(columns=samples.time_column)
+    return replace(samples, beside=None if beside is None or beside.columns.empty else beside)
 
 
 class _Hasher(NumpyHasher):

@@ -20,8 +20,10 @@ from lightning_bsbs.compare.grid import Options, default_grid, remedies_of, with
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.compare.workers import Cluster, Machine, Study
+from lightning_bsbs.data.near_copies import with_near_copies
 from lightning_bsbs.data.schema import ENCODERS
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
+from lightning_bsbs.data.time_column import with_time
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.inputs.encoder import Encoder
 from lightning_bsbs.inputs.needs import Needs
@@ -99,11 +101,11 @@ def compare(
     }
     y = read_labels(samples, None, options, needed=True)[1]
     copies = mark_copies(samples, y, options)
-    say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
-    splits: list[Any] = (
-        outer_folds(samples, np.where(copies, -1, y), folds, options.gap, seeds[0]) if folds > 1 else [None]
-    )
+    y = np.where(copies, -1, y)
     options.device = torch.device("cuda" if gpus else "cpu")
+    samples = with_near_copies(with_time(samples, y, options), options, _needs(model, samples, options))
+    say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
+    splits: list[Any] = outer_folds(samples, y, folds, options.gap, seeds[0]) if folds > 1 else [None]
     shared = _encoder_for(model, samples, options)
     is_table = shared.in_memory and (samples.kind != "array" or samples.inputs.ndim == 2)
     encoded = ", ".join(vector.note for vector in shared.vectors) if isinstance(shared, TableEncoder) else ""
@@ -133,11 +135,13 @@ def compare(
         handling["treatment of weights and copies"] = "counted"
     if encoded:
         handling["reading of texts and images"] = encoded
+    study = Study(sources | {"train": samples}, splits, max_epochs, accelerator)
+    resplit = samples.times is not None or samples.groups is not sources["train"].groups
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         for encoder, own in product(encoders.values(), sources.values()):
             if encoder.pretrained and not remote:  # so that every cell finds its texts and images in the cache
                 encoder.rows(own, np.zeros(len(own), int), options)
-        records = _train(stacks, Study(sources, splits, max_epochs, accelerator), workers, folder / "cells")
+        records = _train(stacks, study, workers, folder / "cells", resplit)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
         ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, effort)
@@ -152,10 +156,14 @@ def compare(
 
 def _encoder_for(model: Options, samples: Samples, options: DataOptions) -> Encoder:
     """How a model with these options would encode all the samples on this machine."""
+    return ENCODERS[samples.kind].fit(samples, options, _needs(model, samples, options))
+
+
+def _needs(model: Options, samples: Samples, options: DataOptions) -> Needs:
     built, kind = ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder")), ENCODERS[samples.kind]
     needs = Needs(built.network, built.encoders, model.get("effort", "normal"), say)
     network = built.network or (SmallCNN() if kind.are_pictures(samples, options, needs) else TableNet())
-    return kind.fit(samples, options, replace(needs, network=network))
+    return replace(needs, network=network)
 
 
 def _quick(model: Options) -> Options:
@@ -164,7 +172,8 @@ def _quick(model: Options) -> Options:
     return {"net": net} if "members" in model else {"net": net, "members": 1}
 
 
-def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder: Path) -> list[Record]:
+def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder: Path, resplit: bool) -> list[Record]:
+    """The records of all cells, stored or trained now. `resplit` says that cells of format 2 had other splits."""
     records: list[Record] = []
     tasks: dict[str, list[Stack]] = {}
     for index, stack in enumerate(stacks):
@@ -174,6 +183,11 @@ def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder
         else:  # stacks with one resampling go to one worker, so that it is computed once
             resampler = stack.remedies[0].data.get("resampler")
             tasks.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
+    if tasks and resplit and any(record["format"] < 3 for record in records):
+        raise UsageError(
+            f"The finished cells in {folder.parent} are of a release that split rows in time, or near copies, in "
+            "another way, so new ones cannot be ranked beside them. Name another --output."
+        )
     if any(record["format"] == 1 for record in records):
         tasks = {key: [stack.as_in_format_1() for stack in task] for key, task in tasks.items()}
     total, before = sum(len(stack.remedies) for stack in stacks), len(records)

@@ -27,9 +27,13 @@ def held_out(
 
     def part(name: str, layout: np.ndarray) -> Part | None:
         found = schema.read(sources[name], options) if name in sources else whole.only(layout, notes=())
-        return None if not found.layout.size else schema.unseen(found) if name in sources else found
+        if not found.layout.size:
+            return None
+        if name in sources:
+            return schema.unseen(found, name == "test" or schema.tunes_on_known_groups)
+        return schema.with_new_groups(found, schema.split)
 
-    val = part("val", splits.layout_of(schema.split))
+    val = part("val", splits.layout_of(schema.split, schema.folds))
     require(val is not None or "val" not in sources, "The number of validation rows with a label", 0, "above 0")
     schema = _at_real_mix(schema, real, val if "val" in sources else None, options, earlier)
     if val:

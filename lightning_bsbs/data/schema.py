@@ -10,6 +10,7 @@ import torch
 
 from lightning_bsbs import tables
 from lightning_bsbs.data import splits
+from lightning_bsbs.data.id_columns import id_hashes
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.data.truth import class_mix
 from lightning_bsbs.errors import UsageError, require
@@ -61,12 +62,39 @@ class Schema:
     """Where `split` is of some rows only, the number of all. Then come the places of those, and what they stand for."""
     places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     stands_for: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    id_column: str | None = None
-    """A column of repeating IDs that gives the `groups`, where the user named none."""
+    id_columns: list[str] = field(default_factory=list)
+    """Features that are repeating IDs. Where the user named no group, the first gives the `groups`."""
+    refits: int = 0
+    """For rows in time, how many folds hold out nothing. They follow those whose members validate on a period."""
+    until: float | None = None
+    """The time of the latest row that was trained on, as a number."""
 
     @property
     def group_column(self) -> str | None:
-        return self.roles.get("group", self.id_column)
+        return self.roles.get("group", next(iter(self.id_columns), None))
+
+    @property
+    def folds(self) -> int:
+        return splits.folds_in(self.split) + self.refits
+
+    @property
+    def tunes_on_known_groups(self) -> bool:
+        """Whether the user's own validation rows may be of groups that were trained on, as later rows may."""
+        return "group" not in self.roles or "time" in self.roles
+
+    def grouped(self, samples: Samples) -> Samples:
+        """The samples with their IDs as the groups, where the user named none."""
+        if "group" in self.roles or not self.id_columns:
+            return samples
+        return replace(samples, groups=id_hashes(self.encoder.cells(samples)[self.id_columns[0]]))
+
+    def with_new_groups(self, part: Part, split: np.ndarray) -> Part:
+        """A part of the fit's own rows, in which those of groups that their members never saw are marked."""
+        if not self.group_column or part.samples.groups is None:
+            return part
+        new = np.ones(len(part.y), bool)
+        new[: len(split)] = splits.in_new_groups(split, part.samples.groups[: len(split)], self.refits > 0)
+        return replace(part, new=new)
 
     def matches(self, other: Schema) -> bool:
         return self.fingerprint == other.fingerprint and np.array_equal(self.split, other.split)
@@ -80,7 +108,7 @@ class Schema:
         require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
         if options.reasons and not len(self.usual):
             raise UsageError("Reasons name columns, but this model reads none, or was fitted by release 0.1.0.")
-        needed, wanted = (("target", "image"), ("group", "weight")) if labelled else (("image",), ("id",))
+        needed, wanted = (("target", "image"), ("group", "weight", "time")) if labelled else (("image",), ("id",))
         roles = {role: name for role, name in (self.roles | options.roles).items() if role in needed + wanted}
         required = {role: name for role, name in roles.items() if role in needed or name != self.roles.get(role)}
         if isinstance(self.encoder, ArrayEncoder) and tables.is_frame(source):
@@ -111,20 +139,27 @@ class Schema:
     def _part(self, samples: Samples, options: DataOptions, labelled: bool) -> Part:
         y = self.labels.encode(samples.targets()) if labelled and self.labels.names else np.zeros(len(samples), int)
         encoder = self._encoder_for(samples, options)
+        samples = self.grouped(samples) if labelled and samples.groups is None else samples
         part = part_of(samples if labelled else replace(samples, weights=None), y, encoder, options)
         notes = (*part.notes, *encoder.doubts(samples, part.rows, options))
         mix = None if options.mix is None else class_mix(options.mix, self.mix, self.labels)
         return replace(part, notes=notes, mix=mix, cells=encoder.cells(samples) if options.reasons else None)
 
-    def unseen(self, part: Part) -> Part:
-        """The part without training rows and the rows of their groups. If that leaves none, it is marked as `seen`."""
+    def unseen(self, part: Part, keeps_groups: bool = True) -> Part:
+        """The part without training rows, and with new groups marked. If no rows are left, it is marked as `seen`.
+
+        Unless it `keeps_groups`, the rows of groups that were trained on are left out too.
+        """
         rows = part.order
         copies = related = np.zeros(len(rows), bool)
         for known in (self.marks, self.val_marks[: 0 if part.tunes else None]):
             if len(known) and len(marks := self.encoder.marks(part.rows)):
                 copies = copies | self.encoder.known(known, marks[rows])
-        if part.samples.groups is not None:
-            related = np.isin(part.samples.groups[rows], self.groups) & ~copies
+        if self.until is not None and part.samples.times is not None:
+            copies = copies & (as_number(part.samples.times[rows]) <= self.until)
+        if part.samples.groups is not None and self.group_column:
+            part = replace(part, new=~np.isin(part.samples.groups, self.groups))
+            related = related if keeps_groups else ~part.new[rows] & ~copies  # type: ignore[index]
         # Of a long table the rare rows are known, so their share shows how many others go unnoticed.
         most = (np.bincount(part.y[rows], copies) / np.bincount(part.y[rows]).clip(1)).max(initial=0)
         if (copies | related).mean() > 0.99 or (not self.complete and most > (0.01 if self.rows else 0)):
@@ -142,7 +177,9 @@ class Schema:
         places, rows = (self.places, self.rows) if self.rows else (slice(len(self.split)), len(self.split))
         if len(part.y) < self.rows or part.fingerprint(places) != self.fingerprint:
             tunes = validates and part.fingerprint() == self.tuned_on
-            return self.unseen(replace(as_fitted, tunes=True) if tunes else part)
+            return (
+                self.unseen(replace(as_fitted, tunes=True), self.tunes_on_known_groups) if tunes else self.unseen(part)
+            )
         split = np.full(rows, splits.UNUSED, np.int8)
         split[places] = self.split
         if self.rows:
@@ -150,8 +187,9 @@ class Schema:
             factors[places] = self.stands_for
             samples = part.samples.standing_for(factors)
             part, as_fitted = replace(part, samples=samples), replace(as_fitted, samples=samples)
+        as_fitted = self.with_new_groups(as_fitted, split)
         if validates:
-            layout = splits.layout_of(split)
+            layout = splits.layout_of(split, self.folds)
             return as_fitted.only(layout, tunes=True) if layout.size else replace(part, seen=True)
         tested, added = np.flatnonzero(split == splits.TEST), part.order[part.order >= rows]
         if len(added):
@@ -185,6 +223,11 @@ class Schema:
                 f"The model was trained on {self.encoder.reads} data{hint}, but this is {samples.kind} data."
             )
         return ENCODERS[samples.kind].fit(samples, options, Needs())
+
+
+def as_number(times: np.ndarray) -> np.ndarray:
+    """Dates as days since 1970, and numbers as they are."""
+    return (times - np.datetime64(0, "us")) / np.timedelta64(1, "D") if times.dtype.kind == "M" else times
 
 
 def in_use(samples: Samples, y: np.ndarray) -> np.ndarray:

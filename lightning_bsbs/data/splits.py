@@ -1,5 +1,7 @@
 """Which rows train, validate and test. A split is one number for each row: its validation fold, or one of these."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -9,14 +11,20 @@ from lightning_bsbs.inputs.samples import Samples
 
 TRAIN, TEST, UNUSED = -1, -2, -3
 VAL_SHARE, MOST_VAL_ROWS = 0.2, 100_000
+MOST_PERIODS, PERIOD_SHARE = 3, 1 / 6
+FEWEST_EARLY_ROWS = 30
+"""With fewer rows of the smaller classes before the first of several periods, there is only one."""
 MOST_VAL_LOGITS = 50_000_000
 """Rows times classes. Past this, a part of the rows validates in place of all."""
 
 
 def split_of(
-    samples: Samples, y: np.ndarray, used: np.ndarray, options: DataOptions, folds: int, seed: int
+    samples: Samples, y: np.ndarray, used: np.ndarray, options: DataOptions, folds: int, seed: int, refit: bool = False
 ) -> tuple[np.ndarray, list[str]]:
-    """The split of the `used` rows, for members that can cross-fit so many `folds`; and notes for the user."""
+    """The split of the `used` rows, for members that can cross-fit so many `folds`; and notes for the user.
+
+    With a `refit`, some members train on all rows, and the folds of the others are successive periods.
+    """
     split, notes = np.where(used, TRAIN if samples.preset is None else samples.preset, UNUSED).astype(np.int8), []
     if samples.weights is not None:
         present = len(np.unique(y[used]))
@@ -31,9 +39,7 @@ def split_of(
         if samples.times is None:
             held = hold_out(y[rows], groups, share, seed)
         else:
-            counts = None if samples.stands_for is None else samples.stands_for[rows]
-            earliest = samples.census and samples.census.groups
-            past, held = hold_out_future(samples.times[rows], groups, share, options.gap, counts, earliest)
+            past, held = hold_out_future(samples.times[rows], share, options.gap, samples.sizes[rows])
             split[rows[~past]] = UNUSED
             if between := samples.count(rows[~past & ~held]):
                 notes.append(f"{between:,} rows are left out to keep the past apart from the {role} rows.")
@@ -42,14 +48,19 @@ def split_of(
     if options.test_size:
         carve(options.test_size, TEST)
     most = MOST_VAL_LOGITS // (int(y.max()) + 1)
-    if folds > 1 and options.val_size is None and samples.times is None and len(y) <= most:
+    share = min(MOST_VAL_ROWS, most) / len(y)
+    if refit and samples.times is not None:
+        rows = left()[0]
+        periods = 1 if options.val_size else min(MOST_PERIODS, (folds + 1) // 2)
+        split[rows] = _periods(samples.times[rows], y[rows], samples.sizes[rows], periods, options.val_size, share)
+    elif folds > 1 and options.val_size is None and samples.times is None and len(y) <= most:
         rows, groups = left()
         split[rows] = deal(y[rows], groups, folds, seed)
     elif folds:
-        carve(options.val_size or min(VAL_SHARE, min(MOST_VAL_ROWS, most) / len(y)), part=0)
+        carve(options.val_size or min(VAL_SHARE, share), part=0)
     if folds and split.max() < 0:
         raise UsageError("No rows can be held out: each class has only one row or group. Add data, or set val_size 0.")
-    if 1 < folds_in(split) < folds:  # members could not share so few
+    if 1 < folds_in(split) < folds and not refit:  # members could not share so few
         split[split > 0] = TRAIN
     return split, notes
 
@@ -82,43 +93,41 @@ def hold_out(y: np.ndarray, groups: np.ndarray | None, share: float, seed: int) 
 
 
 def hold_out_future(
-    times: np.ndarray,
-    groups: np.ndarray | None,
-    share: float,
-    gap: str | float | None,
-    counts: np.ndarray | None = None,
-    earliest: pd.Series | None = None,
+    times: np.ndarray, share: float, gap: str | float | None, counts: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the past and of the latest `share` of the rows. One moment is never on both sides.
+    """Masks of the past and of the latest `share` of the rows. Rows within `gap` before the latter are in neither.
 
-    Rows within `gap` before the future are in neither, nor are future rows of a group that the past has. Where
-    the rows were drawn from more, each `counts` for so many, and the groups' `earliest` times are those among all.
+    Where the rows were drawn from more, each `counts` for so many.
     """
-    ordered = np.sort(times)
-    later = ordered[ordered > ordered[0]]
-    if not len(later):
-        raise UsageError("Every row has the same --data.time, so there is no future to validate on.")
-    reached = np.cumsum(np.ones(len(times)) if counts is None else counts[np.argsort(times)])
-    cut = max(ordered[min(np.searchsorted(reached, reached[-1] * (1 - share), "right"), len(times) - 1)], later[0])
-    past, future = times < (end := cut - _duration(gap, times)), times >= cut
-    if not past.any():
-        raise UsageError(f"--data.gap {gap} leaves no rows to train on: the times run from {ordered[0]} to {cut}.")
-    if groups is not None:
-        future &= ~np.isin(groups, groups[past] if earliest is None else earliest.index[earliest < end])
-        if not future.any():
-            raise UsageError(
-                "Every --data.group of the latest rows also has earlier ones. Split by one of the two only."
-            )
-    return past, future
+    (cut,) = _starts(times, [share], counts)
+    return _past(times, cut, gap), times >= cut
 
 
 def folds_in(split: np.ndarray) -> int:
     return max(1, int(split.max()) + 1)
 
 
-def trained_on(split: np.ndarray) -> np.ndarray:
+def trained_on(split: np.ndarray, refits: int = 0) -> np.ndarray:
     """The rows that any member trains on."""
-    return np.flatnonzero(split >= TRAIN if folds_in(split) > 1 else split == TRAIN)
+    return np.flatnonzero(split >= TRAIN if folds_in(split) + refits > 1 else split == TRAIN)
+
+
+def training_rows(
+    split: np.ndarray, refits: int, times: np.ndarray | None, gap: str | float | None
+) -> list[np.ndarray]:
+    """The rows that the members of each fold train on: all others, or with `refits` the earlier ones."""
+    used, folds = split >= TRAIN, range(folds_in(split))
+    if not refits or times is None:
+        return [np.flatnonzero(used & (split != fold)) for fold in folds]
+    earlier = [np.flatnonzero(used)[_past(times[used], times[split == fold].min(), gap)] for fold in folds]
+    return earlier + [np.flatnonzero(used)] * refits
+
+
+def in_new_groups(split: np.ndarray, groups: np.ndarray, in_time: bool) -> np.ndarray:
+    """Marks the held-out rows whose group the members that score them were not trained on."""
+    folds = pd.Series(split).where(split >= TRAIN).groupby(groups)
+    first, last = folds.transform("min").to_numpy(), folds.transform("max").to_numpy()
+    return np.where(split < TRAIN, np.isnan(first), (first == split) & (in_time | (last == split)))
 
 
 def layout_of(split: np.ndarray, folds: int | None = None) -> np.ndarray:
@@ -128,6 +137,34 @@ def layout_of(split: np.ndarray, folds: int | None = None) -> np.ndarray:
     for line, rows in zip(layout, held, strict=True):
         line[: len(rows)] = rows
     return layout
+
+
+def _periods(
+    times: np.ndarray, y: np.ndarray, counts: np.ndarray, periods: int, share: float | None, most: float
+) -> np.ndarray:
+    """Each row's period, or TRAIN before the first. A period has the `share` of the rows, or else up to `most`."""
+    starts = _starts(times, np.arange(periods, 0, -1) * min(PERIOD_SHARE, most), counts)
+    early = y[times < starts[0]]
+    if share or periods == 1 or len(early) - np.bincount(early).max() < FEWEST_EARLY_ROWS:
+        starts = _starts(times, [share or min(VAL_SHARE, most)], counts)
+    return np.searchsorted(starts, times, "right") + TRAIN
+
+
+def _starts(times: np.ndarray, shares: Any, counts: np.ndarray | None) -> np.ndarray:
+    """The times at which the latest `shares` of the rows begin. One moment is never on both sides of one."""
+    order = np.argsort(times)
+    ordered, reached = times[order], np.cumsum(np.ones(len(times)) if counts is None else counts[order])
+    second = np.searchsorted(ordered, ordered[0], "right")
+    if second == len(times):
+        raise UsageError("Every row has the same --data.time, so there is no future to validate on.")
+    places = np.searchsorted(reached, reached[-1] * (1 - np.asarray(shares)), "right")
+    return np.unique(ordered[places.clip(second, len(times) - 1)])
+
+
+def _past(times: np.ndarray, cut: Any, gap: str | float | None) -> np.ndarray:
+    if not (past := times < cut - _duration(gap, times)).any():
+        raise UsageError(f"--data.gap {gap} leaves no rows to train on: the times run from {times.min()} to {cut}.")
+    return past
 
 
 def _units(y: np.ndarray, groups: np.ndarray | None, seed: int) -> tuple[np.ndarray, ...]:

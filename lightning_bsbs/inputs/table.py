@@ -47,8 +47,11 @@ class TableEncoder(Encoder):
     @classmethod
     def of(cls, frame: pd.DataFrame, options: DataOptions, needs: Needs, samples: Samples | None = None) -> Self:
         named: dict[str, Any] = {name: columns_in(frame, getattr(options, name)) for name in COLUMN_OPTIONS}
-        if samples is not None:
-            named |= {"stands_for": samples.stands_for, "time": samples.time_column, "ids": samples.id_columns}
+        if samples is not None and needs.is_flexible:
+            named |= {"time": samples.time_column, "ids": samples.id_columns}
+        elif "time" in options.roles:  # a network of the user's own has a fixed width
+            named["drop"].append(options.roles["time"])
+        named["stands_for"] = samples and samples.stands_for
         table = tables.Encoder.fit(frame, options.reading, **named, finds_text=needs.is_flexible)
         texts = [column for feature, column in table.find_columns(frame) if feature.kind == "text"]
         return cls(table, needs.reads_codes, text_vectors(texts, options, needs))
@@ -78,13 +81,14 @@ class TableEncoder(Encoder):
         return copies
 
     def rows(self, samples: Samples, y: np.ndarray, options: DataOptions) -> TensorRows:
+        """Rows without a label neither train nor are scored, so their texts and images are not encoded."""
         plain, levels = self.table.transform(self.frame(samples), options.reading), () if self.codes else self.levels
         if not self.vectors:
             return TensorRows(plain, y, levels)
-        x, hashes, cells = np.empty((len(y), len(self.levels)), np.float32), hashes_of(plain), self.cells(samples)
+        x, hashes, cells = np.zeros((len(y), len(self.levels)), np.float32), hashes_of(plain), self.cells(samples)
         x[:, self.width :] = plain
         for vector, place in self.places():
-            x[:, place] = vector.encode(cells[vector.name], options)
+            x[y >= 0, place] = vector.encode(cells[vector.name][y >= 0], options)
             hashes = 31 * hashes + vector.hashes(cells[vector.name])
         return TensorRows(x, y, levels, hashes)
 
@@ -184,6 +188,17 @@ class TableEncoder(Encoder):
     def from_state(cls, state: dict[str, Any]) -> Self:
         vectors = [VECTORS[kind].from_state(own) for kind, own in state["vectors"]]
         return cls(tables.Encoder.from_state(state["encoder"]), state["codes"], vectors)
+
+
+def named_columns(samples: Samples) -> pd.DataFrame | None:
+    """The table, or the other columns of a table of images. None for any other input."""
+    return samples.inputs if samples.kind == "table" else samples.beside
+
+
+def undeclared_columns(frame: pd.DataFrame, options: DataOptions, categorical: bool = False) -> list[str]:
+    """The usable columns that the user has named neither as text nor, unless `categorical`, as categories."""
+    named = [*columns_in(frame, options.text), *([] if categorical else columns_in(frame, options.categorical))]
+    return [name for name in _kept(frame, options) if name_key(name) not in set(map(name_key, named))]
 
 
 def compared_columns(frame: pd.DataFrame, options: DataOptions) -> list[str]:

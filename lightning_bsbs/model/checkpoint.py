@@ -11,7 +11,7 @@ from torch import nn
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.support.torch_internals import uncompiled
 
-FORMAT = 2
+FORMAT = 3
 STATE = "_extra_state"
 """Where a module's `state_dict` has all of the predictor but its weights."""
 

@@ -19,6 +19,7 @@ WITH_LEVEL = (*RATES, "top")
 FOLDS = 5
 FEWEST_ROWS = 5
 """A rate over fewer rows promises nothing."""
+FEWEST_OF_A_SIDE = 20
 Costs = Sequence[Sequence[float]] | dict[Any, dict[Any, float]]
 
 
@@ -78,6 +79,7 @@ class Aim:
             )
 
     def tune(self, log_probs: np.ndarray, truth: Truth, positive: int) -> np.ndarray:
+        """The rule for these rows. Where some are of known groups and some of new ones, it has to serve both."""
         rule, mix = np.zeros(log_probs.shape[1]), truth.mix(log_probs.shape[1])
         if np.count_nonzero(mix) < 2:
             return rule
@@ -85,10 +87,13 @@ class Aim:
         if self.name == "balanced_accuracy":
             # On calibrated probabilities this is the best rule, and steadier than a threshold searched on few rows.
             return lean
+        sides = [(log_probs[rows], truth.take(rows)) for rows in _known_and_new(truth, positive)]
         if self.name == "f1_macro":
-            return _tune_f1(log_probs, truth, lean)
+            return _tune_f1(sides or [(log_probs, truth)], truth, lean)
         if self.needs_threshold and mix[positive]:
-            rule[positive] = -self._threshold(*sweep(log_probs, truth, positive))
+            strictest = {"recall": min, "specificity": max}.get(self.name)
+            sides = sides if strictest and sides else [(log_probs, truth)]
+            rule[positive] = -(strictest or max)(self._threshold(*sweep(*side, positive)) for side in sides)
         return rule
 
     def decide(
@@ -206,25 +211,45 @@ def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:
     return matrix
 
 
-def _tune_f1(log_probs: np.ndarray, truth: Truth, lean: np.ndarray) -> np.ndarray:
-    """The rule with the best macro F1, among a few that `lean` ever more towards rare classes.
+def _known_and_new(truth: Truth, positive: int) -> list[np.ndarray]:
+    """Masks of the rows of known groups and of new ones. None unless each has enough rows in and out of the class."""
+    if truth.new is None or np.bincount(2 * truth.new + (truth.y == positive), minlength=4).min() < FEWEST_OF_A_SIDE:
+        return []
+    return [~truth.new, truth.new]
+
+
+def _tune_f1(sides: list[tuple[np.ndarray, Truth]], whole: Truth, lean: np.ndarray) -> np.ndarray:
+    """The rule with the best mean macro F1 over the `sides`, among a few that `lean` ever more towards rare classes.
 
     One strength for all classes, and a curve smoothed over neighbouring strengths, keep a few rare rows from
     deciding it.
     """
-    classes, (y, weights, *_) = len(lean), truth
-    actual, sizes = np.bincount(y, weights, classes), np.bincount(y)
-    if classes == 2:
-        shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(actual.argmin())
-        first_called = np.searchsorted(shifts, -log_odds(log_probs, rare), "right")
-        found, alarms = (np.bincount(first_called, weights * own, 82).cumsum()[:81] for own in (y == rare, y != rare))
-        hits, errors = np.stack([found, actual[1 - rare] - alarms]), actual[rare] - found + alarms
-        scores, rules = (2 * hits / (2 * hits + errors)).mean(0), np.outer(shifts, np.arange(2) == rare)
+    if len(lean) == 2:
+        shifts, rare = np.linspace(-2, 2 + lean.max(), 81), int(whole.mix(2).argmin())
+        rules = np.outer(shifts, np.arange(2) == rare)
+        scores = np.mean([_binary_f1(*side, rare, shifts) for side in sides], axis=0)
     else:
         rules = np.outer(np.linspace(-0.2, 1, 13), lean)
-        outcomes = (Outcome(log_probs, (log_probs + rule).argmax(1), truth, 0) for rule in rules)
-        scores = np.array([np.nanmean(rates(outcome)["f1"]) for outcome in outcomes])
-    distance = np.abs(rules).max(1) * np.sign(rules.sum(1))
+        scores = np.array([np.mean([_macro_f1(*side, rule) for side in sides]) for rule in rules])
+    distance, sizes = np.abs(rules).max(1) * np.sign(rules.sum(1)), np.bincount(whole.y)
     width = np.clip(2 / np.sqrt(sizes[sizes > 0].min()), 0.1, 0.5)
     kernel = np.exp(-0.5 * ((distance[:, None] - distance) / width) ** 2)
     return rules[np.argmax(kernel @ scores / kernel.sum(1) - 1e-9 * np.abs(distance))]
+
+
+def _macro_f1(log_probs: np.ndarray, truth: Truth, rule: np.ndarray) -> float:
+    return float(np.nanmean(rates(Outcome(log_probs, (log_probs + rule).argmax(1), truth, 0))["f1"]))
+
+
+def _binary_f1(log_probs: np.ndarray, truth: Truth, rare: int, shifts: np.ndarray) -> np.ndarray:
+    """The macro F1 of two classes under each of the rising `shifts` of the rare one's log odds."""
+    first_called, actual = (
+        np.searchsorted(shifts, -log_odds(log_probs, rare), "right"),
+        np.bincount(truth.y, truth.weights, 2),
+    )
+    found, alarms = (
+        np.bincount(first_called, truth.weights * own, len(shifts) + 1).cumsum()[:-1]
+        for own in (truth.y == rare, truth.y != rare)
+    )
+    hits, errors = np.stack([found, actual[1 - rare] - alarms]), actual[rare] - found + alarms
+    return (2 * hits / (2 * hits + errors)).mean(0)

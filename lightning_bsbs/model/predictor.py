@@ -143,10 +143,8 @@ class Predictor:
             return self.verdict.log_probs(logits(x, np.arange(len(x))[None])).numpy()
 
         def by_teams(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
-            layout, found = (
-                layout_of(turns % self.verdict.folds, self.verdict.folds),
-                np.empty((len(x), self.task.classes)),
-            )
+            folds, asked = self.verdict.folds, self.verdict.refits or self.verdict.folds
+            layout, found = layout_of(folds - asked + turns % asked, folds), np.empty((len(x), self.task.classes))
             found[layout[layout >= 0]] = self.verdict.held_out(logits(x, layout), layout)
             return found
 

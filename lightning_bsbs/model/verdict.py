@@ -48,6 +48,8 @@ class Verdict:
     """The class mix that the probabilities refer to."""
     held: Outcome | None = None
     """The validation rows that it was tuned on, or a weighted sample of them."""
+    refits: int = 0
+    """For rows in time, the number of last teams that train on all rows. They alone are asked about new ones."""
 
     def corrected(self, real: np.ndarray, trained: np.ndarray) -> Self:
         """For the `real` class mix, where training is fitted to these `[members, classes]` counts."""
@@ -60,7 +62,7 @@ class Verdict:
 
     def log_probs(self, logits: Tensor) -> Tensor:
         """The calibrated log probabilities of new rows, from `[members, rows, classes]` logits."""
-        teams = self._teams(logits)
+        teams = self._teams(logits)[-self.refits :]
         mean = _log_mean((teams * self.scale + teams.new_tensor(self.bias)).log_softmax(-1))
         return (mean + mean.new_tensor(self.shift)).log_softmax(-1)
 
@@ -122,7 +124,7 @@ class Verdict:
         return replace(verdict, rule=_zero())
 
     def asks_as(self, other: Verdict) -> bool:
-        same = (self.aim, self.calibrate, self.folds) == (other.aim, other.calibrate, other.folds)
+        same = (self.aim, self.calibrate) == (other.aim, other.calibrate)
         return same and np.array_equal(self.costs, other.costs)  # type: ignore[arg-type]
 
     @property
@@ -147,9 +149,8 @@ class Verdict:
     def state_dict(self) -> dict[str, Any]:
         state = vars(self) | {"aim": str(self.aim)}
         if held := self.held:
-            state["held"] = [
-                torch.tensor(own) for own in (held.log_probs.astype("f4"), held.predictions, *held.truth[:2])
-            ]
+            arrays = held.log_probs.astype("f4"), held.predictions, *held.truth[:2], held.truth.new
+            state["held"] = [torch.tensor(own) for own in arrays if own is not None]
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in state.items()}
 
     @classmethod
@@ -159,8 +160,10 @@ class Verdict:
         verdict = cls(Aim.parse(state["aim"]), **values | arrays)
         if not state["held"]:
             return verdict
-        log_probs, predictions, y, weights = (part.cpu().numpy() for part in state["held"])
-        held = Outcome(log_probs.astype(float), predictions, Truth(y, weights), state["positive"], verdict.costs)
+        log_probs, predictions, y, weights, *new = (part.cpu().numpy() for part in state["held"])
+        held = Outcome(
+            log_probs.astype(float), predictions, Truth(y, weights, None, *new), state["positive"], verdict.costs
+        )
         return replace(verdict, held=held)
 
     def _teams(self, logits: Tensor) -> Tensor:

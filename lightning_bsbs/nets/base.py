@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.nets.examples import Examples
-from lightning_bsbs.nets.stack import stack
+from lightning_bsbs.nets.stack import SideBySide, stack
 from lightning_bsbs.nets.wrappers import as_logits
 
 FOLDS = 5
@@ -131,6 +131,10 @@ class Network(ABC):
     def recipe(self, task: Task) -> Recipe:
         return Recipe()
 
+    def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
+        """The arguments of its members' `forward` for a training batch that has had noise added."""
+        return (x,)
+
     def refresh(self, net: nn.Module, examples: Examples) -> None:  # noqa: B027
         """Make trained members ready to go on training, on rows that they were not built with."""
 
@@ -170,7 +174,10 @@ class Given(Network):
         return self
 
     def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
-        return self.net if self.in_place else super().members(task, seeds)
+        if not self.in_place:
+            return super().members(task, seeds)
+        # For rows in time, a copy validates, and the module itself trains on all rows.
+        return self.net if len(seeds) == 1 else SideBySide([*(deepcopy(self.net) for _ in seeds[1:]), self.net])
 
     def build(self, task: Task) -> nn.Module:
         net = deepcopy(self.net)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,18 @@ STEP = 0.1
 """How much of a chosen cross's effect is taken as explained. A little, since similar crosses steady each other."""
 
 
-def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray, most: int) -> dict[Cross, float]:
+class Parts(NamedTuple):
+    """Each row's part."""
+
+    numbers: np.ndarray
+    in_time: bool = False
+    """Whether they follow each other in time, so that a row knows of the earlier ones only."""
+
+    def take(self, rows: np.ndarray) -> Parts:
+        return self._replace(numbers=self.numbers[rows])
+
+
+def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: Parts, most: int) -> dict[Cross, float]:
     """Up to `most` crosses of the columns `codes`, each with its evidence. A column of many values is a cross too."""
     fit = _Additive(codes, y, parts)
     alone = {column: fit.evidence((column,)) for column in range(len(codes))}
@@ -58,7 +70,7 @@ def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray, 
     return dict(list(found.items())[:most])
 
 
-def is_smooth(values: np.ndarray, y: np.ndarray, parts: np.ndarray) -> bool:
+def is_smooth(values: np.ndarray, y: np.ndarray, parts: Parts) -> bool:
     """Whether a number's rough size says more of the class than its exact value, as a rounded measurement's does."""
     different, ranks = np.unique(values, return_inverse=True)
     fit = _Additive([ranks, ranks * FEW_VALUES // len(different)], y, parts)
@@ -68,7 +80,7 @@ def is_smooth(values: np.ndarray, y: np.ndarray, parts: np.ndarray) -> bool:
 class _Additive:
     """A logistic model with an effect for each value of some crosses. No row's own part shapes its effects."""
 
-    def __init__(self, codes: Sequence[np.ndarray], y: np.ndarray, parts: np.ndarray) -> None:
+    def __init__(self, codes: Sequence[np.ndarray], y: np.ndarray, parts: Parts) -> None:
         self.codes, self.parts = codes, parts
         self.truth = y == np.arange(y.max() + 1)[:, None]
         self.logits = np.log(self.truth.mean(1, keepdims=True)).repeat(len(y), 1)
@@ -92,7 +104,7 @@ class _Additive:
 
     def _newton(self, cross: Cross) -> tuple[np.ndarray, np.ndarray, float, float]:
         """Each row's cell, each cell's effects, and the log likelihood's slope and curvature along them."""
-        joint = sum(self.codes[column] * len(self.parts) ** place for place, column in enumerate(cross))
+        joint = sum(self.codes[column] * len(self.parts.numbers) ** place for place, column in enumerate(cross))
         cells = Cells(np.asarray(joint), self.parts)
         errors, variances = cells.sums(self.errors), cells.sums(self.variances)
         effects = cells.others(errors) / (cells.others(variances) + DOUBT)
@@ -103,16 +115,19 @@ class _Additive:
 class Cells:
     """The sets of rows that share a value and a part. They are mostly far fewer than the rows."""
 
-    def __init__(self, values: np.ndarray, parts: np.ndarray) -> None:
-        self.of_rows, cells = pd.factorize(values * PARTS + parts)
-        self.values = pd.factorize(cells // PARTS)[0]
+    def __init__(self, values: np.ndarray, parts: Parts) -> None:
+        self.of_rows, cells = pd.factorize(values * PARTS + parts.numbers, sort=parts.in_time)
+        self.values, self.in_time = pd.factorize(cells // PARTS)[0], parts.in_time
 
     def sums(self, amounts: np.ndarray) -> np.ndarray:
         """From `[rows, kinds]` to `[cells, kinds]`."""
         return _sums(self.of_rows, amounts)
 
     def others(self, sums: np.ndarray) -> np.ndarray:
-        """For each cell, the total of those that share its value but not its part."""
+        """For each cell, the total of those that share its value but not its part, or that come before it in time."""
+        if self.in_time:
+            before = sums.cumsum(0) - sums
+            return before - before[np.searchsorted(self.values, self.values)]
         return _sums(self.values, sums).take(self.values, axis=0) - sums
 
 

@@ -1,6 +1,6 @@
 """The labelled rows from which a network may learn before it trains."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,17 +11,20 @@ class Examples:
 
     x: np.ndarray
     y: np.ndarray
-    """Of the real rows, as are `weights` and `groups`."""
+    """Of the real rows, as are `weights`, `groups` and `times`."""
     folds: list[np.ndarray]
     """The real rows that members train on, before resampling. Member `m` has `folds[m % len(folds)]`."""
     origins: np.ndarray | None = None
     """For each row that a resampler made, the real row that it was made from."""
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    ids: list[int] = field(default_factory=list)
+    """The columns of repeating IDs."""
 
     def beyond(self, columns: int) -> Examples:
         """Without the first so many columns."""
-        return replace(self, x=self.x[:, columns:])
+        return replace(self, x=self.x[:, columns:], ids=[column - columns for column in self.ids])
 
     def sample(self, fold: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Some of a fold's real rows, and their classes renumbered from 0. Only the common classes are thinned."""

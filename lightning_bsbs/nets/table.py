@@ -46,6 +46,7 @@ class TableNet(Network):
         crosses: How many columns, pairs and triples get the class counts of their values as features.
         screening: Whether columns that show no link to the class are turned down.
         embedded: A column of more categories than this gets no embedding, only class counts.
+        ids: The columns of repeating IDs. They get class counts only, so that a new ID says nothing.
     """
 
     effort: Effort = "normal"
@@ -56,6 +57,7 @@ class TableNet(Network):
     crosses: int | None = None
     screening: bool | None = None
     embedded: int | None = None
+    ids: list[int] | None = None
 
     reads_codes = repeats_rows = True
     folds = FOLDS
@@ -83,6 +85,8 @@ class TableNet(Network):
         if task.thinned and chosen["crosses"] and self.crosses is None:
             chosen["embedded"] = max(ONE_HOT_LEVELS, rare // RARE_ROWS_TO_A_LEVEL)
             chosen["crosses"] += sum(count > chosen["embedded"] for count in _levels(task))
+        if task.examples and task.examples.ids:
+            chosen["ids"], chosen["crosses"] = task.examples.ids, max(chosen["crosses"], 2 * len(task.examples.ids))
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
         chosen["spikes"] = min(chosen["spikes"], len(find_spikes(task.x.flatten(1).float(), _levels(task))))
         return replace(self, **chosen)
@@ -118,6 +122,9 @@ class TableNet(Network):
             rule="Shuffle",
         )
 
+    def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
+        return x, 1, unnoised
+
     def refresh(self, net: nn.Module, examples: Examples) -> None:
         for tallies in _tallies_in(net):
             tallies.count(examples.beyond(examples.x.shape[1] - len(tallies.quartiles)))
@@ -136,6 +143,7 @@ class TableNet(Network):
             net.probes.fit(whole.x[:, : net.probes.width].float())
         if task.x is not None and task.counts is not None:
             features.fit(task.x.flatten(1).float())
+            features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
             net.log_prior[:, 0] = (task.counts.clamp(min=1) / task.counts.sum()).log()
         if task.earlier and tallies:
             tallies.load_state_dict(_tallies_in(task.earlier)[0].state_dict())
@@ -191,6 +199,7 @@ class TableMembers(nn.Module):
 
         self.features, self.tallies, self.dropout = features, tallies, settings.dropout
         wide = [column for column, count in enumerate(levels) if ONE_HOT_LEVELS < count <= embedded]
+        wide = [column for column in wide if column not in (settings.ids or ())]
         self.register_buffer("wide", torch.tensor(wide, dtype=torch.long))
         # Zeros, so that a category that a member never trains on says nothing.
         self.embeddings = nn.ParameterList(torch.zeros(members, EMBEDDING_WIDTH, levels[column]) for column in wide)
@@ -215,11 +224,13 @@ class TableMembers(nn.Module):
         columns = torch.cat([self.features.column, self.wide.repeat_interleave(EMBEDDING_WIDTH)])
         self.relevance[:, 0, : len(columns)] = gains[:, columns]
 
-    def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
-        """The same as for `x` repeated so many times, but that its features are computed once."""
+    def forward(self, x: Tensor, repeats: int = 1, unnoised: Tensor | None = None) -> Tensor:
+        """The logits for `x` repeated so many times. Training rows are recognised by what they are `unnoised`."""
         x = x.flatten(1).to(self.scale.dtype)
         width = self.probes.width if self.probes else 0
-        logits, h = self.log_prior + 0.3 * self.offset, self._first_layer(x[:, width:].detach(), repeats)
+        counted = x if unnoised is None else unnoised.flatten(1).to(x.dtype)
+        h = self._first_layer(x[:, width:].detach(), counted[:, width:].detach(), repeats)
+        logits = self.log_prior + 0.3 * self.offset
         if self.probes:
             direct, hidden = self.probes(x[:, :width], repeats)
             logits, h = logits + direct, h + hidden
@@ -240,7 +251,7 @@ class TableMembers(nn.Module):
         own = {name: value[member, None] for name, value in stacked.items() if value is not None}
         return torch.func.functional_call(self, own, x.to(self.scale.device))
 
-    def _first_layer(self, x: Tensor, repeats: int) -> Tensor:
+    def _first_layer(self, x: Tensor, counted: Tensor, repeats: int) -> Tensor:
         """`[members, units, rows]`."""
         members, shared = len(self.scale), len(self.features.gain)
         gain = nn.functional.pad(self.features.gain, (0, self.scale.shape[2] - shared), value=0.5)
@@ -249,7 +260,7 @@ class TableMembers(nn.Module):
         weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(max(1, x.shape[1]))))
         h, private = self.biases[0], self._embedded(x, repeats)
         if self.tallies and self.tallies.has_counts:
-            private.append(self.tallies(x.unflatten(0, (members // repeats, -1)), self.number))
+            private.append(self.tallies(counted.unflatten(0, (members // repeats, -1)), self.number))
         # ONNX takes no empty matrix. But DDP wants every parameter used, and idle columns must still give each row.
         if shared or self.training or (x.shape[1] and not private):
             h = self._shared(x, repeats, weight[..., :shared] if shared < weight.shape[2] else weight)

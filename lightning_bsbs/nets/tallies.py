@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, Cells, find_crosses, is_smooth
+from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, Cells, Parts, find_crosses, is_smooth
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.screening import MOST_CELLS, belief
 
@@ -22,6 +22,8 @@ SEARCHED_ROWS = 2**15
 MOST_VALUES = 2**16
 """Of one cross. The rarest beyond these count as never seen."""
 PRIOR_ROWS = 3.0
+AS_NEW = 0.3
+"""The share of the rows that train as if an ID of theirs were new."""
 BLOCK_CELLS = 2**20
 
 
@@ -30,25 +32,21 @@ def tally_width(classes: int) -> int:
     return 2 if classes == 2 else classes + 1
 
 
-class _TrainingRows(nn.Module):
+class _TrainingRows:
     """The features that the training rows train with. A copy or a pickle is empty, since those only predict."""
 
-    fingerprints: Tensor
-    """Sorted. `origins` gives the real row for each."""
-    origins: Tensor
-    features: Tensor
-    """`[folds, real rows, width]`."""
-
     def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("fingerprints", torch.zeros(1, dtype=torch.long), persistent=False)
-        self.register_buffer("origins", torch.zeros(1, dtype=torch.long), persistent=False)
-        self.register_buffer("features", torch.zeros(1, 1, width, dtype=torch.half), persistent=False)
+        self.fingerprints = self.origins = torch.zeros(1, dtype=torch.long)
+        """The former are sorted, and the latter give the real row for each."""
+        self.features = torch.zeros(1, 1, width, dtype=torch.half)
+        """`[folds, real rows, width]`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.features.shape[2],)
 
-    def forward(self, fingerprints: Tensor, folds: Tensor) -> Tensor:
+    def __call__(self, fingerprints: Tensor, folds: Tensor) -> Tensor:
+        if self.features.device != folds.device:  # they are no buffers, which averaging and DDP would go through
+            vars(self).update({name: own.to(folds.device) for name, own in vars(self).items()})
         at = torch.searchsorted(self.fingerprints, fingerprints).clamp(max=len(self.fingerprints) - 1)
         rows = folds[:, None] % len(self.features) * self.features.shape[1] + self.origins[at]
         return _rows(self.features.flatten(0, 1), rows, self.fingerprints[at] == fingerprints)
@@ -62,9 +60,10 @@ class Tallies(nn.Module):
 
     A new row gets the counts of all training rows. A training row must not see its own label, so in training mode it
     is recognised by its content, and gets counts that leave out its part of the rows. Copies of a row and rows of one
-    group are in one part, and a row that a resampler made gets the features of its origin. Those features are not
-    saved: `count` makes them again. A row that is not recognised, such as one with noise added, gets those of values
-    never seen. The size of the other buffers comes from the data, or from the state being loaded.
+    group are in one part, and a row that a resampler made gets the features of its origin. Rows in time get the
+    counts of earlier parts only. Elsewhere, some rows get counts that leave out all rows of their ID, so that the
+    network learns what to do with a new one. Those features are not saved: `count` makes them again. The size of the
+    other buffers comes from the data, or from the state being loaded.
     """
 
     quartiles: Tensor
@@ -133,8 +132,10 @@ class Tallies(nn.Module):
             seen = self._view(self._tensor(examples.x[rows])).T.numpy()
             codes = _worth_crossing(seen, levels, not long)
             if long:
-                codes = {at: own for at, own in codes.items() if levels[at] or not is_smooth(seen[at], y, parts[rows])}
-            views, found = list(codes), find_crosses(list(codes.values()), y, parts[rows], self.crosses)
+                codes = {
+                    at: own for at, own in codes.items() if levels[at] or not is_smooth(seen[at], y, parts.take(rows))
+                }
+            views, found = list(codes), find_crosses(list(codes.values()), y, parts.take(rows), self.crosses)
             found = {cross: evidence for cross, evidence in found.items() if evidence > STRONG or not long}
             for slot, (cross, evidence) in enumerate(found.items()):
                 self.views[fold, slot, : len(cross)] = torch.tensor([views[place] for place in cross])
@@ -153,6 +154,7 @@ class Tallies(nn.Module):
             weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
             amounts = np.zeros((self.classes, real))
             amounts[examples.y[rows], rows] = weights / weights.mean()
+            as_new = _as_new_ids(examples, fold)
             prior = (amounts.sum(1, keepdims=True) + 1) / (len(rows) + self.classes)
             number = self.views.new_tensor([fold])
             hashed = torch.cat([self._hash(x[None], number)[0].cpu() for x in self._blocks(examples.x[:real])]).numpy()
@@ -163,9 +165,10 @@ class Tallies(nn.Module):
                 counted = amounts * np.isin(values, kept, kind="table")
                 hashes.append(distinct[kept])
                 features.append(gain * _describe(np.stack([np.bincount(values, own)[kept] for own in counted]), prior))
-                cells = Cells(values, parts)
-                others = cells.others(cells.sums(counted.T)).T
-                held_out[fold, :, slot] = torch.from_numpy(gain * _describe(others, prior)).half()[cells.of_rows]
+                for own, chosen in [(parts, slice(None)), *as_new]:
+                    cells = Cells(values, own)
+                    others = torch.from_numpy(gain * _describe(cells.others(cells.sums(counted.T)).T, prior))
+                    held_out[fold, chosen, slot] = others.half()[cells.of_rows[chosen]]
         held_out = held_out.flatten(2)
         means = [held_out[fold, rows].float().mean(0, keepdim=True) for fold, rows in enumerate(examples.folds)]
         self.mean = nn.functional.pad(torch.stack(means), (0, self.width - held_out.shape[2])).to(self.mean)
@@ -221,18 +224,34 @@ class Tallies(nn.Module):
     def _fingerprints(self, x: np.ndarray) -> Tensor:
         return torch.cat([self._fingerprint(block) for block in self._blocks(x)])
 
-    def _parts(self, examples: Examples) -> np.ndarray:
+    def _parts(self, examples: Examples) -> Parts:
         """The part of each real row."""
         fingerprints = self._fingerprints(examples.x[: len(examples.y)]).cpu().numpy()
         _, first, copies = np.unique(fingerprints, return_index=True, return_inverse=True)
+        if examples.times is not None:
+            periods = pd.Series(examples.times).rank(method="min").sub(1).mul(PARTS / len(copies)).astype(int)
+            return Parts(periods.groupby(copies).transform("min").to_numpy(), in_time=True)
         owners = fingerprints if examples.groups is None else examples.groups[first[copies]]
-        return (pd.util.hash_array(owners) % PARTS).astype(np.int64)
+        return _dealt(owners)
 
     def _blocks(self, x: np.ndarray) -> Iterator[Tensor]:
         return map(self._tensor, np.array_split(x, 1 + len(x) * (x.shape[1] + self.crosses) // BLOCK_CELLS))
 
     def _tensor(self, x: np.ndarray) -> Tensor:
         return torch.tensor(x, dtype=torch.float, device=self.views.device)
+
+
+def _dealt(owners: np.ndarray) -> Parts:
+    return Parts((pd.util.hash_array(owners) % PARTS).astype(np.int64))
+
+
+def _as_new_ids(examples: Examples, fold: int) -> list[tuple[Parts, np.ndarray]]:
+    """For each column of IDs, parts that keep an ID's rows together, and the fold's rows that train with those."""
+    if examples.times is not None:  # every ID is new at first
+        return []
+    real = len(examples.y)
+    turns = np.random.default_rng(fold).random(real) / AS_NEW * len(examples.ids) // 1
+    return [(_dealt(examples.x[:real, column]), np.flatnonzero(turns == at)) for at, column in enumerate(examples.ids)]
 
 
 def _worth_crossing(views: np.ndarray, levels: Sequence[int], quartiles: bool) -> dict[int, np.ndarray]:

@@ -28,6 +28,8 @@ class Steps:
         self.noise, self.owns_batches = noise, False
         self.spread: Tensor | None = None
         self.quiet = ~np.repeat(noised, len(schedule.members) // len(noised))
+        self.unnoised: Tensor | None = None
+        """What the tensor that got this step's noise was before."""
         self.bank: NoiseBank | None = None
         self.ready: dict[str, dict[tuple[int, int], Any]] = {"weights": {}, "noise": {}}
         self.held: list[tuple[Share, Tensor]] = []
@@ -123,6 +125,7 @@ class Steps:
         if self.bank is None or self.bank.shape != x.shape[1:]:
             fits = self.spread is not None and self.spread.shape == x.shape[1:]  # padded batches vary in shape
             self.bank, self.ready["noise"] = NoiseBank(noise, x, self.spread if fits else None), {}
+        self.unnoised = x.clone()
         if not self.owns_batches:
             x.set_(x.clone())  # type: ignore[call-overload]
         self.bank.apply(x, self._next("noise", x.numel(), self._noise))

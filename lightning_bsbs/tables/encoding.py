@@ -73,10 +73,10 @@ class Encoder:
             return next(feature for kind in kinds if (feature := kind.claim(column, reading)))
 
         fitted = all_or_refuse(fit, (column for _, column in features.items()), len(features) > THREADS_FROM)
-        if time is None:
-            return cls(fitted)
-        named = dropped | forced | texts
-        return cls(_without_trends(fitted, features, time, reading, keeps_time=time not in named), time)
+        if time is not None and time not in dropped | forced | texts:
+            return cls(_in_time(fitted, features, time, reading), time)
+        events = [one for one in fitted if isinstance(one, Date) and one.trend == "bounded"]
+        return cls(_relative_to(events[0], fitted, [*events[1:]], features, reading) if events else fitted, time)
 
     def require_columns(self) -> None:
         if not self.columns:
@@ -202,22 +202,27 @@ def _may_be_in_doubt(column: pd.Series) -> bool:
     )
 
 
-def _without_trends(
-    features: list[Feature], frame: pd.DataFrame, time: str, reading: Reading, keeps_time: bool
+def _relative_to(
+    clock: Date, features: list[Feature], dates: list[Feature], frame: pd.DataFrame, reading: Reading
 ) -> list[Feature]:
-    """The features for rows in time: each date gives its cycles and its distance to the `time`, but not its place.
+    """The features, where each of the `dates` gives its cycles and the days from the `clock`, but not its place.
 
     Later rows lie beyond every place that training has seen.
     """
-    clock = Date.of_time(frame[time], reading) if keeps_time else None
     found = []
     for feature in features:
-        column = frame[feature.name]
-        if feature.name == time and keeps_time:
-            found.append(clock[0].fitted(column, clock[1], "none") if clock else left_out(column, "the time"))
-        elif isinstance(feature, Date) and clock:
-            date, parsed = Date(feature.name, "date").reading(column, reading)
-            found += [date.fitted(column, parsed, "none"), Interval.between(clock[0], date, frame, reading)]
+        if feature in dates:
+            date, parsed = Date(feature.name, "date").reading(column := frame[feature.name], reading)
+            found += [date.fitted(column, parsed, "none"), Interval.between(clock, date, frame, reading)]
         else:
             found.append(feature)
     return found
+
+
+def _in_time(features: list[Feature], frame: pd.DataFrame, time: str, reading: Reading) -> list[Feature]:
+    """The features for rows that the column `time` dates. It gives its cycles only, and other dates their distance."""
+    column, clock = frame[time], Date.of_time(frame[time], reading)
+    own = clock[0].fitted(column, clock[1], "none") if clock else left_out(column, "the time")
+    features = [own if one.name == time else one for one in features]
+    dates = [one for one in features if isinstance(one, Date) and one is not own]
+    return _relative_to(clock[0], features, [*dates], frame, reading) if clock else features

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import WeightAveraging
+from torch.optim.swa_utils import AveragedModel
 
 
 def set_max_epochs(trainer: Trainer, epochs: int) -> None:
@@ -15,6 +17,12 @@ def set_max_epochs(trainer: Trainer, epochs: int) -> None:
 def log_from(trainer: Trainer, step: int) -> None:
     """Let a second run's curves go on where the first one's ended, since the two share their loggers."""
     trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
+def averaged_model(callback: WeightAveraging) -> AveragedModel:
+    """The copy that the callback keeps. Its functions can only be given to the constructor, which the user calls."""
+    assert callback._average_model is not None
+    return callback._average_model
 
 
 def intercept_loader(trainer: Trainer, prepare: Callable[[Any], Any] | None) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
+from lightning.pytorch.callbacks import EMAWeightAveraging, StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -35,9 +35,11 @@ from lightning_bsbs.support import processes
 from lightning_bsbs.support.batches import inputs_and_label, labels_of
 from lightning_bsbs.support.torch_internals import keep_local
 from lightning_bsbs.tables import Labels
+from lightning_bsbs.training.averaging import learnt_only
 from lightning_bsbs.training.boosting import Rounds
 from lightning_bsbs.training.callback import BSBSCallback, log_losses, refuse_sharding, run_length, selection_of
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.lightning_internals import averaged_model
 from lightning_bsbs.training.loggers import log_agreed
 from lightning_bsbs.training.optimiser import annealing, make_adam, with_scheduler
 from lightning_bsbs.training.probe import probe
@@ -168,6 +170,8 @@ class ImbalancedClassifier(Scorer):
                 if isinstance(callback, StochasticWeightAveraging | WeightAveraging):
                     require(self.recipe.rounds == 1, "--model.ensemble", self.ensemble, "no boosting under averaging")
                     callback.setup(trainer, self, stage)  # it has copied this module before its networks were built
+                if isinstance(callback, WeightAveraging):
+                    learnt_only(averaged_model(callback), warms_up=isinstance(callback, EMAWeightAveraging))
         if data is not None and self.predictors:
             data.score_for(self.predictor.schema, self.predictor.members)
 
@@ -217,7 +221,10 @@ class ImbalancedClassifier(Scorer):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         x, y = inputs_and_label(batch)
         assert self._criterion is not None
-        return log_losses(self, *self._criterion(as_logits(self.net(x)), y.long().flatten()))
+        selection = selection_of(self)
+        unnoised = selection.steps.unnoised if selection and selection.steps else None
+        inputs = (x,) if unnoised is None else self.predictor.network.training_inputs(x, unnoised)
+        return log_losses(self, *self._criterion(as_logits(self.net(*inputs)), y.long().flatten()))
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -300,13 +307,16 @@ class ImbalancedClassifier(Scorer):
         network = network if earlier else network.settled(task)
         remedied = bool(self.loss or self.ensemble or data.resampler or data.weight)
         copies = len(selection.rules) if selection else 1
-        recipe = recipe_for(network, task, self.ensemble, remedied, members=members, copies=copies)
+        recipe = recipe_for(
+            network, task, self.ensemble, remedied, prepared.schema.folds, members=members, copies=copies
+        )
         pools, rows, sampler = data.draw(recipe)
         task = replace(task, examples=prepared.examples(rows, pools.origins))
         stretch = max(1, round(max(map(len, prepared.training)) / pools.length))
         self.recipe = paced(recipe, self.ensemble, stretch, run_length(self.trainer))
         if earlier:
-            predictor = replace(earlier, task=task, schema=prepared.schema)
+            verdict_so_far = replace(earlier.verdict, refits=verdict.refits)
+            predictor = replace(earlier, task=task, schema=prepared.schema, verdict=verdict_so_far)
         else:
             sizes = len(sampler.members), recipe.rounds, recipe.averaging
             task = replace(task, counts=torch.from_numpy(pools.class_counts(task.classes).mean(0)))
@@ -343,7 +353,13 @@ class ImbalancedClassifier(Scorer):
         labels = prepared.schema.labels
         self.untuned.aim.require_rows(prepared.val.truth() if prepared.val else None, labels)
         costs = None if self.costs is None else cost_matrix(self.costs, labels)
-        return replace(self.untuned, folds=len(prepared.training), positive=labels.positive, costs=costs)
+        return replace(
+            self.untuned,
+            folds=prepared.schema.folds,
+            refits=prepared.schema.refits,
+            positive=labels.positive,
+            costs=costs,
+        )
 
     def _require_alike(self, own: Predictor, stored: Predictor) -> None:
         """What the user has asked for must be what the checkpoint has. Defaults give way to it."""
@@ -360,7 +376,11 @@ class ImbalancedClassifier(Scorer):
             type(own.network) is type(stored.network)
             and specs.builtin(named).items() <= specs.builtin(vars(stored.network)).items()
         )
-        if not same or own.rounds != stored.rounds or self.members not in (None, stored.members):
+        if (
+            not same
+            or own.rounds != stored.rounds
+            or (self.members and stored.members not in (self.members, own.members))
+        ):
             raise UsageError("The checkpoint is of another network, or of other members. Use the run's own settings.")
 
     def _count_classes(self, rule: Rule) -> np.ndarray:

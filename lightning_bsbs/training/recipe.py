@@ -1,7 +1,7 @@
 """Every default of a run, from the user's options and a summary of the data."""
 
 from dataclasses import replace
-from math import ceil
+from math import ceil, lcm
 from typing import Any
 
 from lightning_bsbs.ensembles import Boosting, Ensemble
@@ -16,9 +16,12 @@ def folds_for(network: Network, members: int | None) -> int:
     return FOLDS if members % FOLDS == 0 else members if 3 <= members <= 20 else 1
 
 
-def recipe_for(network: Network, task: Task, ensemble: Ensemble | None, remedied: bool, **chosen: Any) -> Recipe:
+def recipe_for(
+    network: Network, task: Task, ensemble: Ensemble | None, remedied: bool, folds: int = 1, **chosen: Any
+) -> Recipe:
     """The network's recipe, but for what the user has `chosen`. `remedied` says that they named some remedy."""
     recipe = replace(network.recipe(task), **{name: value for name, value in chosen.items() if value is not None})
+    recipe = replace(recipe, members=lcm(recipe.members, folds))
     if remedied and recipe.rule == "ClassBalanced":  # balanced draws would undo that remedy
         recipe = replace(recipe, rule="SpacedRepetition")
     return recipe if ensemble is None else replace(recipe, draws=ensemble.draws(), rounds=ensemble.rounds)

@@ -4,6 +4,7 @@ import pytest
 import scipy.sparse
 import torch
 from imblearn.over_sampling import SMOTE
+from sklearn.metrics import roc_auc_score
 from torch.utils.data import TensorDataset
 
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
@@ -69,9 +70,10 @@ def test_a_column_with_very_many_categories_stays_narrow_and_still_counts():
     rng = np.random.default_rng(0)
     shop = rng.integers(1500, size=30_000)
     frame = pd.DataFrame({"shop": [f"s{number}" for number in shop], "x": rng.normal(size=30_000), "y": shop % 10 == 0})
-    data, fitter = ImbalancedDataModule(frame, "y"), trainer(max_epochs=4)
-    fitter.fit(ImbalancedClassifier(effort="fast"), data)
-    assert data.prepared.train.rows.x.shape == (30_000, 2) and fitter.callback_metrics["val/roc_auc"] > 0.95
+    data, model, fresh = ImbalancedDataModule(frame, "y"), ImbalancedClassifier(effort="fast"), frame.assign(x=-frame.x)
+    trainer(max_epochs=4).fit(model, data)
+    assert data.prepared.train.rows.x.shape == (30_000, 2)
+    assert roc_auc_score(fresh.y, predict(model, fresh).p_True) > 0.95
 
 
 def test_time_group_and_weight_columns_split_the_rows_and_are_no_features():

@@ -48,12 +48,10 @@ def test_groups_with_the_rare_class_reach_every_fold():
 @pytest.mark.parametrize(("gap", "last_trained"), [(None, 79), (5, 74), ("5", 74), ("48h", 77)])
 def test_the_future_validates_after_a_gap(gap, last_trained):
     days = np.random.default_rng(0).permutation(np.repeat(np.arange(100), 3))
-    past, future = hold_out_future(np.datetime64("2024-01-01", "us") + days * np.timedelta64(1, "D"), None, 0.2, gap)
+    past, future = hold_out_future(np.datetime64("2024-01-01", "us") + days * np.timedelta64(1, "D"), 0.2, gap)
     assert (future == (days >= 80)).all() and (past == (days <= last_trained)).all()
 
 
-def test_the_future_leaves_out_groups_of_the_past():
-    times = np.arange(10.0)
-    assert np.flatnonzero(hold_out_future(times, np.array([0] * 9 + [1]), 0.3, None)[1]).tolist() == [9]
-    with pytest.raises(UsageError, match="one of the two"):
-        hold_out_future(times, np.zeros(10), 0.3, None)
+def test_rows_of_one_moment_have_no_future():
+    with pytest.raises(UsageError, match="no future"):
+        hold_out_future(np.zeros(10), 0.3, None)

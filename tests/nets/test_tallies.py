@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.nets import TableNet, Task, tallies
-from lightning_bsbs.nets.crosses import Cells
+from lightning_bsbs.nets.crosses import Cells, Parts
 from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.tallies import Tallies
 
@@ -167,9 +167,19 @@ def test_the_lookup_finds_what_a_search_of_all_hashes_finds(size):
     assert at[found].tolist() == np.searchsorted(known, asked[found]).tolist()
 
 
-@pytest.mark.parametrize("kinds", [1, 3])
-def test_cells_sum_the_rows_of_the_same_value_in_other_parts(kinds):
+def test_rows_in_time_train_with_the_counts_of_earlier_rows_only():
+    given = replace(examples(), times=np.arange(ROWS))
+    module, x = fitted(given), given.x[: ROWS // 2]
+    before = features(module, x, training=True)
+    module.count(replace(given, y=np.where(np.arange(ROWS) < ROWS // 2, given.y, given.y[::-1])))
+    assert np.corrcoef(before.flatten(), features(module, x, training=True).flatten())[0, 1] > 0.995
+    assert before[: ROWS // 10].abs().max() < 1e-3 < before[-100:].abs().max()
+
+
+@pytest.mark.parametrize(("kinds", "in_time"), [(1, False), (3, False), (3, True)])
+def test_cells_sum_the_rows_of_the_same_value_in_other_parts(kinds, in_time):
     rng = np.random.default_rng(0)
     values, parts, amounts = rng.integers(9, size=200) ** 9, rng.integers(10, size=200), rng.random((200, kinds))
-    cells, counted = Cells(values, parts), (values[:, None] == values) & (parts[:, None] != parts)
-    np.testing.assert_allclose(cells.others(cells.sums(amounts))[cells.of_rows], counted @ amounts)
+    others = parts[:, None] > parts if in_time else parts[:, None] != parts
+    cells, counted = Cells(values, Parts(parts, in_time)), (values[:, None] == values) & others
+    np.testing.assert_allclose(cells.others(cells.sums(amounts))[cells.of_rows], counted @ amounts, atol=1e-12)

@@ -14,6 +14,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint, StochasticWeightAveraging
 from lightning.pytorch.strategies import FSDPStrategy
 from lightning.pytorch.tuner import Tuner
+from sklearn.metrics import roc_auc_score
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import (
@@ -53,6 +54,32 @@ def test_averaged_weights_are_the_ones_that_are_calibrated(net, averaging):
     saved(model, averaging())
     for trained in (model, load("model.ckpt", own)):
         assert predict(trained, VAL[0]).p_1.mean() == pytest.approx(0.1, abs=0.005)
+
+
+def shops(rows, seed):
+    """Half of the signal lies in a pair of categories, and the rest in every other one of 20 numbers."""
+    rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(12, 12))
+    x, pair = rng.normal(size=(rows, 20)), rng.integers(12, size=(2, rows))
+    frame = pd.DataFrame(x).add_prefix("x").assign(shop=pair[0].astype(str), ware=[f"w{one}" for one in pair[1]])
+    return frame.assign(y=(x[:, 1::2].sum(1) + 3 * risk[*pair] > 4).astype(int))
+
+
+def score_on_shops(*callbacks):
+    torch.manual_seed(0)
+    model, fresh = ImbalancedClassifier(members=1, effort="fast"), shops(3000, 1)
+    trainer(*callbacks, max_epochs=6).fit(model, ImbalancedDataModule(shops(3000, 0), "y", seed=0, verbose=False))
+    return roc_auc_score(fresh.y, predict(model, fresh).p_1)
+
+
+def test_a_moving_average_of_the_weights_is_as_good_as_none_at_any_decay():
+    plain = score_on_shops()
+    for decay in (0.5, 0.9, 0.999):
+        assert score_on_shops(EMAWeightAveraging(decay=decay)) > plain - 0.02 > 0.88, decay
+
+
+def test_slight_noise_leaves_the_class_counts_in_place():
+    plain = score_on_shops(BSBSCallback(k=0.2))
+    assert score_on_shops(BSBSCallback(k=0.2, noise=1e-5)) == pytest.approx(plain, abs=0.003)
 
 
 def test_a_checkpoint_under_weight_averaging_is_calibrated_and_resumes():

@@ -38,6 +38,11 @@ def shops(seed=1):
     return ImbalancedDataModule.from_arrays(X, y, batch_size=200, seed=seed, resampler="SMOTE", verbose=False)
 
 
+def in_time():
+    frame = table(700).assign(day=range(700), shop=[f"s{row % 30}" for row in range(700)])
+    return ImbalancedDataModule(frame, "churn", time="day", batch_size=200, seed=1, verbose=False)
+
+
 def own_loader(**options):
     dataset = Augmented(everywhere=False)
     return DataLoader(dataset, batch_size=8, sampler=BSBSSampler(dataset, seed=1, **options))
@@ -56,6 +61,7 @@ RUNS = {
     "members": lambda: (classifier(members=3, loss="LDAM"), arrays(resampler="SMOTE:0.6"), paper()),
     "default": lambda: (ImbalancedClassifier(effort="fast"), arrays(), BSBSCallback(noise=0.1)),
     "tallies": lambda: (ImbalancedClassifier(effort="fast"), shops(), BSBSCallback(k=0)),
+    "in time": lambda: (ImbalancedClassifier(effort="fast"), in_time(), BSBSCallback(noise=0.1)),
     "own loader": lambda: (Mine(small_net(dropout=0.3)), own_loader(), paper()),
     "starting losses": lambda: (Mine(small_net()), own_loader(losses=np.arange(30) ** 8), BSBSCallback()),
     "own dataset": lambda: (

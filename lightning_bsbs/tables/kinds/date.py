@@ -26,6 +26,8 @@ from lightning_bsbs.tables.zones import on_clock, zone_of
 DAY, YEAR = 86_400, 365.2425
 CYCLES = {"year": YEAR, "week": 7.0, "day": 1.0}
 ORDERS = {None: None, True: "day first", False: "month first"}
+STEPS = {"year": ("month", 12), "week": ("weekday", 7), "day": ("hour", 24)}
+"""The categories into which each cycle is cut, where a date has no trend. Finer ones would be learnt by heart."""
 GENERATION = 25 * YEAR
 """Dates that span more days than this, as dates of birth do, say how old something is and not when the row happened."""
 PLACEHOLDER = 50 * YEAR
@@ -40,7 +42,7 @@ class Date(Quantity):
     dayfirst: bool | None = None
     trend: Literal["continued", "bounded", "none"] = "continued"
     """What becomes of its place in time beyond the training range: it is read as just beyond, or as the middle of the
-    range, since the last days of training say little of later ones. With "none", only the cycles are features."""
+    range, since the last days of training say little of later ones. With "none", its cycles alone are categories."""
     unix: float | None = None
     """For a column of Unix times, the seconds in its unit."""
     zone: str | None = "UTC"
@@ -94,10 +96,18 @@ class Date(Quantity):
         # Seen only once, a cycle would be the place in time under another name.
         span = (days.max() - days.min()) / (1.9 if trend == "none" else 1)
         cycles = [cycle for cycle, length in CYCLES.items() if span >= length and (days % length).std() > 1e-6]
-        if not (parts := ["time"] * (trend != "none") + [f"time of {cycle}" for cycle in cycles]):
+        if trend != "none":
+            note = ", time of ".join([f"{self.note}: time", *cycles])
+            return replace(self, cycles=cycles, trend=trend, note=note, scales=[]).scaled_to(column, parsed)
+        if not cycles:
             return left_out(column, "a date with no cycle that repeats")
-        date = replace(self, cycles=cycles, trend=trend, note=f"{self.note}: {', '.join(parts)}", scales=[])
-        return date.scaled_to(column, parsed)
+        note = f"{self.note}: {', '.join(STEPS[cycle][0] for cycle in cycles)}"
+        unscaled = [[0.0, 0.0, 1.0] for _ in cycles]  # a gap becomes code 0
+        return replace(self, cycles=cycles, trend=trend, note=note, scales=unscaled, usual=usual_range(days.to_numpy()))
+
+    @property
+    def levels(self) -> list[int]:
+        return [STEPS[cycle][1] + 1 for cycle in self.cycles] if self.trend == "none" else super().levels
 
     def parse(self, column: pd.Series, reading: Reading) -> Parsed:
         if self.unix and not holds_dates(column):
@@ -119,8 +129,11 @@ class Date(Quantity):
         for cycle in self.cycles:
             # As plain numbers, an export would round these to float32.
             length, turn = (xp.asarray(own, dtype=values.dtype) for own in (CYCLES[cycle], 2 * np.pi / CYCLES[cycle]))
-            yield xp.sin(angle := values % length * turn)
-            yield xp.cos(angle)
+            if self.trend == "none":  # a millisecond is added, so that rounding leaves a full hour in its own step
+                yield xp.floor((values + 1e-8) % length * STEPS[cycle][1] / length) + 1
+            else:
+                yield xp.sin(angle := values % length * turn)
+                yield xp.cos(angle)
 
     def looks_plain(self, encoded: np.ndarray) -> bool:
         return self.trend != "none" and super().looks_plain(encoded)

@@ -1,0 +1,28 @@
+"""Making Lightning's averaging of weights safe for our networks."""
+
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import AveragedModel, get_swa_avg_fn
+
+
+def learnt_only(model: AveragedModel, warms_up: bool) -> None:
+    """Let the model average only what changes. Rounding would make other columns and values of indices and hashes.
+
+    If it `warms_up`, a moving average starts with the decay (1 + n) / (10 + n), so that a run of few steps does not end
+    near its first weights.
+    """
+    single, several = model.avg_fn or get_swa_avg_fn(), model.multi_avg_fn
+
+    def average(mean: Tensor, latest: Tensor, count: Tensor) -> Tensor:
+        if not mean.is_floating_point():
+            return latest
+        if several:
+            several([new := mean.clone()], [latest], count)
+        elif warms_up:
+            own = single(mean.new_zeros(()), mean.new_ones(()), count)
+            new = mean.lerp(latest, torch.maximum(own, 9 / (10 + count)).to(mean))
+        else:
+            new = single(mean, latest, count)
+        return torch.where(mean == latest, latest, new)
+
+    model.avg_fn, model.multi_avg_fn = average, None
