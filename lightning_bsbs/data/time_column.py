@@ -9,9 +9,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from lightning_bsbs import tables
-from lightning_bsbs.errors import UsageError
 from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples, filled_times
+from lightning_bsbs.inputs.samples import Samples, times_if_clear
 from lightning_bsbs.inputs.table import named_columns, undeclared_columns
 from lightning_bsbs.tables.kinds.date import GENERATION, span_of
 from lightning_bsbs.tables.values import holds_dates, parse_dates, sample, unix_unit
@@ -56,10 +55,7 @@ def with_time(samples: Samples, y: np.ndarray, options: DataOptions) -> Samples:
 def dated_by(samples: Samples, name: str, reading: tables.Reading) -> Samples:
     """The samples with the times in this column, if all its cells can be read. A row without one counts as earliest."""
     frame = named_columns(samples)
-    try:
-        times = None if frame is None or name not in frame else filled_times(tables.as_times(frame[name], reading))
-    except UsageError:
-        times = None
+    times = None if frame is None or name not in frame else times_if_clear(frame[name], reading)
     return samples if times is None else replace(samples, times=times, time_column=name)
 
 

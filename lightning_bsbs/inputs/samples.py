@@ -217,14 +217,13 @@ def _from_table(
     groups, group_notes = read_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
     aside = [column.name for role, column in columns.items() if role != "time" and column.name not in features]
-    times = tables.as_times(columns["time"], reading) if "time" in columns else None
     samples = Samples(
         "table",
         frame.drop(columns=aside) if aside else frame,
         pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
         labels=columns.get("target"),
         groups=groups,
-        times=times if times is None else _complete(columns["time"], times) if "time" in roles else filled_times(times),
+        times=_times(columns["time"], reading, required="time" in roles) if "time" in columns else None,
         time_column=str(columns["time"].name) if "time" in columns else None,
         weights=_weights(tables.as_numbers(columns["weight"], reading), frame.index) if "weight" in columns else None,
         ids=tables.as_ids(columns["id"]) if "id" in columns else None,
@@ -306,9 +305,16 @@ def _complete(column: pd.Series, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def filled_times(times: np.ndarray) -> np.ndarray | None:
-    """With the earliest time in each gap. None if there are only gaps."""
-    gaps = pd.isna(times)
+def _times(column: pd.Series, reading: tables.Reading, required: bool) -> np.ndarray | None:
+    return _complete(column, tables.as_times(column, reading)) if required else times_if_clear(column, reading)
+
+
+def times_if_clear(column: pd.Series, reading: tables.Reading) -> np.ndarray | None:
+    """The column's times, with the earliest in each gap. None if it has none, or if they are ambiguous."""
+    try:
+        gaps = pd.isna(times := tables.as_times(column, reading))
+    except UsageError:
+        return None
     return None if gaps.all() else np.where(gaps, times[~gaps].min(), times)
 
 
