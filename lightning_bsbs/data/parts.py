@@ -95,7 +95,7 @@ class Part:
             orders.append(part.order + spool.rows)
             hashes.append(part.rows.hashes)
             spool.add(part.rows.x)
-            parts.append(replace(part, rows=TensorRows(part.rows.x[:0].copy(), part.y, part.rows.levels), layout=None))  # type: ignore[arg-type]
+            parts.append(replace(part, rows=TensorRows(part.rows.x[:0].copy(), part.y, part.rows.levels), layout=None))
             check_size(spool.rows, 1)
         y = np.concatenate([part.y for part in parts])
         return replace(

@@ -71,7 +71,7 @@ class Quantities(Port):
     places: list[list[int]]
 
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for feature in self.features:
             if isinstance(feature, Interval):
                 starts = rng.uniform(10_000, 20_000, rows)

@@ -125,7 +125,7 @@ class Verdict:
 
     def asks_as(self, other: Verdict) -> bool:
         same = (self.aim, self.calibrate) == (other.aim, other.calibrate)
-        return same and np.array_equal(self.costs, other.costs)  # type: ignore[arg-type]
+        return same and np.array_equal(self.costs, other.costs)
 
     @property
     def threshold(self) -> float | None:

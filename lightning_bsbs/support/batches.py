@@ -43,7 +43,7 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
         return None if labels is None else labels[np.asarray(dataset.indices)]
     if isinstance(dataset, ConcatDataset):
         parts = [listed_labels(part) for part in dataset.datasets]
-        return None if any(part is None for part in parts) else np.concatenate(parts)  # type: ignore[arg-type]
+        return None if any(part is None for part in parts) else np.concatenate(parts)
     if isinstance(dataset, TensorDataset):
         listed = dataset.tensors[1] if len(dataset.tensors) > 1 else None
     else:

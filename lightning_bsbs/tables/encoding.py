@@ -148,7 +148,7 @@ class Encoder:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        kinds = {kind.kind: kind for kind in (*KINDS, Interval)}
+        kinds = {kind.kind: kind for kind in KINDS} | {Interval.kind: Interval}
         return cls([kinds[stored["kind"]].from_state(stored) for stored in state["features"]], state.get("time"))
 
     def _outputs(self) -> list[tuple[int, str]]:

@@ -13,14 +13,14 @@ def learnt_only(model: AveragedModel, warms_up: bool) -> None:
     """
     single, several = model.avg_fn or get_swa_avg_fn(), model.multi_avg_fn
 
-    def average(mean: Tensor, latest: Tensor, count: Tensor) -> Tensor:
+    def average(mean: Tensor, latest: Tensor, count: Tensor | int) -> Tensor:
         if not mean.is_floating_point():
             return latest
         if several:
             several([new := mean.clone()], [latest], count)
         elif warms_up:
             own = single(mean.new_zeros(()), mean.new_ones(()), count)
-            new = mean.lerp(latest, torch.maximum(own, 9 / (10 + count)).to(mean))
+            new = mean.lerp(latest, own.clamp(min=9 / (10 + int(count))))
         else:
             new = single(mean, latest, count)
         return torch.where(mean == latest, latest, new)
