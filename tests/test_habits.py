@@ -203,7 +203,7 @@ def test_an_aim_out_of_reach_is_announced_or_refused_before_training(capsys):
     assert "out of reach" in capsys.readouterr().out
     for lately, message in ((0, "all of the class 0"), (2, "recall:0.9 is out of reach")):
         dated = rows(1000, seed=0).assign(day=range(1000))
-        dated.loc[700:, "y"] = [0] * (300 - lately) + [1] * lately
+        dated.loc[500:, "y"] = [0] * (500 - lately) + [1] * lately
         dated.to_csv("dated.csv", index=False)
         args = "--data.path", "dated.csv", "--data.target", "y", "--data.time", "day", "--model.aim", "recall:0.9"
         assert bsbs("fit", *args) == 2 and message in capsys.readouterr().err
@@ -225,7 +225,7 @@ def test_known_and_new_groups_of_a_test_file_are_scored_side_by_side(capsys):
     FRESH[:300].assign(patient=range(950, 1250)).to_csv("test.csv", index=False)
     start = rows(1000, seed=0).assign(patient=range(1000))
     trained([], "--data.group", "patient", "--data.test_path", "test.csv", "--trainer.max_epochs", 1, start=start)
-    assert re.search(r"(?s)300 test rows.*known patient +50 .*new patient +250 ", capsys.readouterr().out)
+    assert re.search(r"(?s)300 test rows.*known patient +new patient.*rows +50 +250 ", capsys.readouterr().out)
 
 
 def test_the_estimator_counts_copies_once_and_weights_as_rows():

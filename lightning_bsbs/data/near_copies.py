@@ -12,6 +12,7 @@ from lightning_bsbs.data.schema import in_use
 from lightning_bsbs.data.sources import read_labels
 from lightning_bsbs.inputs import likeness, sketches
 from lightning_bsbs.inputs.clumps import APART, FAR_APART, FEW, clumps
+from lightning_bsbs.inputs.encoder import Encoder
 from lightning_bsbs.inputs.image_files import gain_for
 from lightning_bsbs.inputs.images import is_placeholder, photos_for, reads_photos
 from lightning_bsbs.inputs.needs import Needs
@@ -36,10 +37,13 @@ class View(NamedTuple):
     """Whether rows with the same image or text are tied even if nothing else is like it."""
 
 
-def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Samples:
+def with_near_copies(samples: Samples, options: DataOptions, needs: Needs, earlier: Encoder | None = None) -> Samples:
     """The samples with each set of near copies in one of their `groups`, which hold any declared ones whole.
 
     Rows in time stay as they are: later rows that resemble earlier ones are what the model will meet.
+
+    Args:
+        earlier: That of a model that trains on, so that the same sets are found again.
     """
     texts = _text_columns(samples, options, needs)
     if samples.times is not None or samples.preset is not None or not (texts or samples.kind == "images"):
@@ -52,7 +56,7 @@ def with_near_copies(samples: Samples, options: DataOptions, needs: Needs) -> Sa
     units, names = pd.factorize(before[rows])
 
     def search() -> np.ndarray:
-        views = list(_image_views(samples.take(rows), options, needs)) if samples.kind == "images" else []
+        views = list(_image_views(samples.take(rows), options, needs, earlier)) if samples.kind == "images" else []
         if texts:
             views.append(_text_view([column.iloc[rows] for column in texts]))
         # One false link joins two whole groups, so those that were declared take stronger evidence.
@@ -110,7 +114,7 @@ def _joined(views: list[View], units: np.ndarray, most: int, apart: float) -> np
     return owner[units]
 
 
-def _image_views(samples: Samples, options: DataOptions, needs: Needs) -> Iterator[View]:
+def _image_views(samples: Samples, options: DataOptions, needs: Needs, earlier: Encoder | None) -> Iterator[View]:
     """Thumbnails find other exposures and mirrored images, and the encoder's vectors find crops and other angles."""
     originals = likeness.originals(likeness.signatures(samples.inputs, gain_for(samples.inputs)))
     placeholder = (samples.beside is not None) & is_placeholder(np.bincount(originals))[originals]
@@ -121,7 +125,7 @@ def _image_views(samples: Samples, options: DataOptions, needs: Needs) -> Iterat
     for own in (small, sketches.unoriented(small)):
         yield View(own.reshape(len(files), -1), codes, False)
     if reads_photos(needs):
-        photos = photos_for(samples, options, needs)
+        photos = earlier.pretrained[-1] if earlier else photos_for(samples, options, needs)
         yield View(photos.encode(pd.Series(files), options)[:, : photos.tuned_width], codes, False)
 
 

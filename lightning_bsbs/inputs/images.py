@@ -31,7 +31,7 @@ from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
 from lightning_bsbs.inputs.samples import Samples
 from lightning_bsbs.inputs.table import TableEncoder
 from lightning_bsbs.inputs.transforms import Transform, built, by_name, shift, transforms_for
-from lightning_bsbs.nets import Network, TableNet
+from lightning_bsbs.nets import Network
 from lightning_bsbs.nets.images import NORMALISATION
 
 TINY = 64
@@ -208,7 +208,7 @@ class PhotoEncoder(TableEncoder):
 
 def reads_photos(needs: Needs) -> bool:
     """Whether images go through a pretrained encoder, rather than to the network as pixels."""
-    return needs.names_encoders or (isinstance(needs.network, TableNet) and not needs.refuses_encoders)
+    return needs.names_encoders or (needs.reads_codes and not needs.refuses_encoders)
 
 
 def photos_for(samples: Samples, options: DataOptions, needs: Needs) -> Photos:

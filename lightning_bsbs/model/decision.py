@@ -80,9 +80,10 @@ class Aim:
 
     def tune(self, log_probs: np.ndarray, truth: Truth, positive: int) -> np.ndarray:
         """The rule for these rows. Where some are of known groups and some of new ones, it has to serve both."""
-        rule, mix = np.zeros(log_probs.shape[1]), truth.mix(log_probs.shape[1])
-        if np.count_nonzero(mix) < 2:
+        rule = np.zeros(log_probs.shape[1])
+        if np.count_nonzero(np.bincount(truth.y, truth.weights)) < 2:
             return rule
+        mix = truth.mix(len(rule))
         lean = -np.log(np.where(mix, mix, mix[mix > 0].min()) / mix.max())
         if self.name == "balanced_accuracy":
             # On calibrated probabilities this is the best rule, and steadier than a threshold searched on few rows.

@@ -10,6 +10,7 @@ from lightning_bsbs import tables
 from lightning_bsbs.data.parts import Part
 from lightning_bsbs.model.metrics import Outcome, flagged, score
 from lightning_bsbs.report.summary import intervals
+from lightning_bsbs.tables.values import unix_unit
 
 MOST_VALUES, MOST_PERIODS = 20, 5
 Subgroup = tuple[str, str, np.ndarray]
@@ -81,6 +82,8 @@ def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Part,
 
 def _spelled(ends: np.ndarray) -> list[list[str]]:
     """The first and last time of each period. Dates have no finer unit than it takes to tell the periods apart."""
+    if ends.dtype.kind != "M" and (seconds := unix_unit(ends.ravel())):
+        ends = (ends * seconds).astype("datetime64[s]")
     if ends.dtype.kind != "M":
         return [[f"{end:.12g}" for end in pair] for pair in ends]
     for unit in ("D", "m", "s"):

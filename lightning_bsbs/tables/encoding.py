@@ -76,7 +76,7 @@ class Encoder:
         if time is not None and time not in dropped | forced | texts:
             return cls(_in_time(fitted, features, time, reading), time)
         events = [one for one in fitted if isinstance(one, Date) and one.trend == "bounded"]
-        return cls(_relative_to(events[0], fitted, [*events[1:]], features, reading) if events else fitted, time)
+        return cls(_in_time(fitted, features, events[0].name, reading) if len(events) > 1 else fitted, time)
 
     def require_columns(self) -> None:
         if not self.columns:

@@ -83,11 +83,11 @@ def _trainer_of(module: LightningModule) -> Trainer | None:
 
 
 def _lacks_callback(module: LightningModule) -> bool:
-    """Whether the module is training on the rows of its own BSBSSampler, in a fit that began without a BSBSCallback."""
+    """Whether the module is training on the rows of a BSBSSampler, in a fit that began without a BSBSCallback."""
     trainer = _trainer_of(module)
     if not (isinstance(trainer, Trainer) and trainer.training) or trainer in _SELECTING:
         return False
-    loaders = [one for one in CombinedLoader(trainer.train_dataloader).flattened if not isinstance(one, Loader)]
+    loaders = CombinedLoader(trainer.train_dataloader).flattened
     holders = (getattr(loader, name, None) for loader in loaders for name in ("sampler", "batch_sampler"))
     return any(_held_by(holder) is not None for holder in holders)
 

@@ -107,7 +107,11 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
             and (earlier.rows or len(earlier.split)) == (read.census.rows if read.census else len(read))
             and earlier.settings in (None, _settings(read, sources, self, self._seed))
         )
-        samples = with_near_copies(read, self, needs) if carves and not resumes_ungrouped else read
+        samples = (
+            with_near_copies(read, self, needs, earlier and earlier.encoder)
+            if carves and not resumes_ungrouped
+            else read
+        )
         self._prepared = prepare(samples, sources, self, self._seed, needs, folds, earlier)
         if read.groups is not None and samples is not read:  # later files name each group as it was declared
             schema = self._prepared.schema

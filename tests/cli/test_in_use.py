@@ -189,7 +189,7 @@ def test_periods_and_known_and_new_groups_are_scored_as_scikit_learn_does(model,
     part = replace(part, samples=replace(part.samples, times=later.day.to_numpy()))
     outcome = model.assess(part)
     outcome = replace(outcome, truth=outcome.truth._replace(new=later.patient.to_numpy() >= 200))
-    results, grouped = Results(tmp_path, data), replace(model, schema=replace(model.schema, id_column="patient"))
+    results, grouped = Results(tmp_path, data), replace(model, schema=replace(model.schema, id_columns=["patient"]))
     results.report(trainer(), grouped, "test", part, outcome)
     results.close(trainer(), grouped, pd.DataFrame())
     said, page = capsys.readouterr().out, Path("report.html").read_text()

@@ -55,7 +55,7 @@ def test_a_users_network_gets_arrays_as_they_are_and_gaps_get_the_mean():
     x = x * 100 + 7
     x[:, 3], x[0, 0] = 5, np.nan
     watch = Watch()
-    trainer(watch, max_epochs=1).fit(Mine(small_net()), ImbalancedDataModule.from_arrays(x, y))
+    trainer(BSBSCallback(k=0), watch, max_epochs=1).fit(Mine(small_net()), ImbalancedDataModule.from_arrays(x, y))
     expected = np.where(np.isnan(x), np.nanmean(x[:, 0]), x)
     np.testing.assert_allclose(np.sort(torch.cat(watch.epochs[0]), 0), np.sort(expected, 0), rtol=1e-5)
 

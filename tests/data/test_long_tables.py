@@ -220,7 +220,8 @@ def test_groups_and_time_hold_among_all_rows():
     )
     schema = prepared(frame, group="card", time="day").schema
     future, past = (frame.iloc[schema.places[schema.split == part]] for part in (0, splits.TRAIN))
-    assert past.day.max() < future.day.min() == pytest.approx(0.8 * ROWS, rel=0.02) and (future.card < 0).all()
+    assert past.day.max() < future.day.min() == pytest.approx(ROWS / 2, rel=0.02)
+    assert future.day.max() == pytest.approx(2 / 3 * ROWS, rel=0.02)
     assert np.isin(tables.as_groups(frame.card)[0], schema.groups).all()
 
 

@@ -129,8 +129,8 @@ class Date(Quantity):
         for cycle in self.cycles:
             # As plain numbers, an export would round these to float32.
             length, turn = (xp.asarray(own, dtype=values.dtype) for own in (CYCLES[cycle], 2 * np.pi / CYCLES[cycle]))
-            if self.trend == "none":  # a millisecond is added, so that rounding leaves a full hour in its own step
-                yield xp.floor((values + 1e-8) % length * STEPS[cycle][1] / length) + 1
+            if self.trend == "none":  # a moment is added, so that rounding leaves a full hour in its own step
+                yield xp.floor((values + 1e-6) % length * STEPS[cycle][1] / length) + 1
             else:
                 yield xp.sin(angle := values % length * turn)
                 yield xp.cos(angle)
