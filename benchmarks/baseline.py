@@ -17,7 +17,7 @@ from lightning_bsbs import BSBSCallback
 from lightning_bsbs.cli.check import Plain
 from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.data import builtin
-from lightning_bsbs.nets import MLP, Task
+from lightning_bsbs.nets import MLP, DataSummary
 from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.quiet import quietly
 
@@ -51,7 +51,7 @@ def contest(model, data, selections, patience=None, **options):
 
 
 def plain_fit(x, y, epochs, net=None, batch_size=64, **options):
-    net = MLP().build(Task([x.shape[1]], 2)) if net is None else net
+    net = MLP().build(DataSummary([x.shape[1]], 2)) if net is None else net
     with default_trainer(max_epochs=epochs, **options) as trainer:
         trainer.fit(Plain(net), DataLoader(TensorDataset(x, y), batch_size, shuffle=True))
 

@@ -92,7 +92,7 @@ BASELINES = {
     "LightGBM": partial(baseline, trees.lightgbm_five_fits),
     "CatBoost": partial(baseline, trees.catboost_five_fits),
 }
-MODELS = {"ours": ours, **BASELINES, "fast": partial(ours, effort="fast"), "best": partial(ours, effort="best")}
+MODELS = {"ours": ours, **BASELINES, "fast": partial(ours, effort="fast")}
 
 
 def run(model, name, seed, most):

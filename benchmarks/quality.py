@@ -10,10 +10,10 @@ import torch
 from benchmarks import tables, trees
 from benchmarks.store import baseline_cell, cell, markdown, verdict
 from lightning_bsbs import BSBSClassifier
-from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.model.calibration import fit_calibration, log_softmax
-from lightning_bsbs.model.decision import Aim
-from lightning_bsbs.model.metrics import Outcome, score
+from lightning_bsbs.target.calibration import fit_calibration, log_softmax
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.metrics import Outcome, score
+from lightning_bsbs.target.truth import Truth
 
 
 def ours(key, x, y, x_test, effort="normal"):

@@ -11,7 +11,7 @@ from benchmarks import tables
 from benchmarks.baseline import contest
 from benchmarks.store import cell, markdown
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.model.metrics import score
+from lightning_bsbs.target.metrics import score
 
 RULES = {"plain": {"k": 0}, "self-tuning": {}}
 

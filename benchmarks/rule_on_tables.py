@@ -13,7 +13,7 @@ from benchmarks import tables, tasks
 from benchmarks.baseline import contest
 from benchmarks.store import cell, markdown
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.model.metrics import score
+from lightning_bsbs.target.metrics import score
 
 RULES = {"plain": {"k": 0}, "ours": {}, "BSBS-R(0.2)": {"k": 0.2}}
 SEEDS, MOST_ROWS = 3, 3_000_000

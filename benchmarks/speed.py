@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 from benchmarks import features
 from benchmarks.baseline import adult, alternate, default_trainer, plain_fit, ratio
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.nets import MLP, Task
+from lightning_bsbs.nets import MLP, DataSummary
 from lightning_bsbs.selection import BSBS
 from lightning_bsbs.selection.schedule import Member, Schedule
 
@@ -44,7 +44,7 @@ DATASETS = {
 
 
 def own_loader_fit(x, y, val, epochs):
-    train, net = TensorDataset(x, y), MLP().build(Task([x.shape[1]], 2))
+    train, net = TensorDataset(x, y), MLP().build(DataSummary([x.shape[1]], 2))
     loaders = DataLoader(train, 64, sampler=BSBSSampler(train)), DataLoader(TensorDataset(*val), 64)
     with default_trainer(max_epochs=epochs, callbacks=[BSBSCallback(k=0.2)]) as trainer:
         trainer.fit(ImbalancedClassifier(net), *loaders)

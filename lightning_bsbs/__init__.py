@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_bsbs.errors import UsageError
     from lightning_bsbs.estimator import BSBSClassifier
-    from lightning_bsbs.model.predictor import load, predict
+    from lightning_bsbs.model.loading import load, predict
     from lightning_bsbs.selection.sampler import BSBSSampler
     from lightning_bsbs.training.callback import BSBSCallback, log_losses
     from lightning_bsbs.training.datamodule import ImbalancedDataModule
@@ -33,8 +33,8 @@ _HOMES = {
     "ImbalancedDataModule": "training.datamodule",
     "UsageError": "errors",
     "log_losses": "training.callback",
-    "load": "model.predictor",
-    "predict": "model.predictor",
+    "load": "model.loading",
+    "predict": "model.loading",
 }
 
 

@@ -1,12 +1,14 @@
 """Ensembles: bagging, boosting and the cascade, each over any resampler. The well-known names are presets."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
 
 from lightning_bsbs.errors import require
+from lightning_bsbs.nets.base import Recipe
 from lightning_bsbs.resampling import BaggedSMOTE
 
 
@@ -18,6 +20,10 @@ class Ensemble(ABC):
     @abstractmethod
     def draws(self) -> list[Any]:
         """The resamplers that members or rounds take in turn, after the data module's own."""
+
+    def paced(self, recipe: Recipe, stretch: int, epochs: int | None) -> Recipe:
+        """The recipe in the Trainer's epochs, of which `stretch` make one pass and the user may have set `epochs`."""
+        return recipe.stretched(stretch)
 
 
 @dataclass
@@ -71,6 +77,12 @@ class Boosting(Ensemble):
 
     def draws(self) -> list[Any]:
         return [self.resampler]
+
+    def paced(self, recipe: Recipe, stretch: int, epochs: int | None) -> Recipe:
+        """All the rounds run, and they all fit into a run whose `epochs` the user set."""
+        length = self.epochs or ceil(recipe.epochs / 5) * stretch
+        length = length if epochs is None else max(1, min(length, epochs // self.rounds))
+        return replace(recipe, epochs=self.rounds * length, validate_every=length, round_epochs=length, patience=None)
 
     def start(self, y: np.ndarray, classes: int) -> np.ndarray:
         d = (np.arange(classes) != y[:, None]).astype(float)

@@ -12,14 +12,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.needs import Needs
-from lightning_bsbs.model.decision import Aim, cost_matrix
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.pretrained import device_for
-from lightning_bsbs.tables import Labels, as_frame, is_frame
-from lightning_bsbs.tables.lazy import refuse_lazy
-from lightning_bsbs.tables.text import is_prose
+from lightning_bsbs.read.frames import as_frame, is_frame
+from lightning_bsbs.read.lazy import refuse_lazy
+from lightning_bsbs.read.text import is_prose
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.target import Target
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
@@ -89,14 +90,14 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         used = self.costs is None or self.aim == "costs" or self.loss is not None
         require(used, "aim", self.aim, "'costs' where costs are given, which would otherwise change nothing")
-        labels = Labels(self.classes_.tolist(), 0)
-        mix = {labels.index(k, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
+        target = Target(self.classes_.tolist(), 0)
+        mix = {target.index(k, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
         data = ImbalancedDataModule.from_arrays(
             X,
             codes,
             groups=groups,
             weights=sample_weight,
-            positive=None if self.positive is None else labels.index(self.positive, "positive"),
+            positive=None if self.positive is None else target.index(self.positive, "positive"),
             mix=mix,
             text=self.text,
             resampler=self.resampler,
@@ -104,11 +105,13 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             cache=False,
             verbose=False,
         )
-        costs = None if self.costs is None else cost_matrix(self.costs, labels).tolist()
+        costs = None if self.costs is None else target.cost_matrix(self.costs).tolist()
         model = ImbalancedClassifier(
             members=self.members, loss=self.loss, aim=self.aim, costs=costs, effort=self.effort, encoder=self.encoder
         )
-        accelerator = self.accelerator or (device_for("auto").type if self._encodes(X, model.encoders) else "cpu")
+        accelerator = self.accelerator or (
+            device_for("auto").type if self._encodes(X, model.settings.encoders) else "cpu"
+        )
         with torch.random.fork_rng([] if accelerator == "cpu" else None), quietly() as options:
             options |= {"max_epochs": self.max_epochs, "accelerator": accelerator, "devices": 1}
             fit(model, data, BSBSCallback(self.k), BestEpoch(), **options)
@@ -124,7 +127,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         model = self._model()  # probabilities need no aim, and one such as top:100 would refuse few rows
         return (
-            self._predict(replace(model, verdict=replace(model.verdict, aim=Aim("argmax"))), X)
+            self._predict(replace(model, calibrator=replace(model.calibrator, aim=Aim("argmax"))), X)
             .iloc[:, 1:]
             .to_numpy(copy=True)
         )
@@ -152,7 +155,7 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def _predict(self, model: Predictor, X: Any) -> pd.DataFrame:
         X = _as_column(X)
-        if model.schema is None or model.schema.encoder.reads != "table":
+        if model.fitted is None or model.fitted.encoder.reads != "table":
             return model.predict(self._checked(X, reset=False))
         if is_frame(X):
             return model.predict(

@@ -15,9 +15,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 from torch.utils.data import BatchSampler, TensorDataset
 
-from lightning_bsbs import log_losses, tables
+from lightning_bsbs import log_losses
 from lightning_bsbs.__main__ import main
-from lightning_bsbs.inputs.samples import Samples, blocks_of
+from lightning_bsbs.read.chunks import held_whole, read_chunks
+from lightning_bsbs.read.frames import joined
+from lightning_bsbs.read.source import read_tables
+from lightning_bsbs.read.table import Table
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--model.net", "MLP", "--model.lr", "0.01", "--trainer.max_epochs", "4")
@@ -42,11 +45,11 @@ def table(rows=400, seed=0, labels=("stay", "leave"), shares=(0.85, 0.15)):
 
 
 def read_table(*args, **options):
-    return tables.joined([block.frame for block in tables.held_whole(tables.read_blocks(*args, **options))])
+    return joined([block.frame for block in held_whole(read_chunks(*args, **options))])
 
 
 def read(*args, **options):
-    return Samples.joined(list(blocks_of(*args, **options, whole=True)))
+    return Table.joined(list(read_tables(*args, **options, whole=True)))
 
 
 def numbered(rows):

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from lightning_bsbs import predict
+from tests.columns.test_images import draw
 from tests.encoders import messages
-from tests.inputs.test_images import draw
 from tests.kit import ROOT, bsbs, free_port, start, table
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

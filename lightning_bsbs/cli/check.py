@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs.cli.parser import Parser
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.model.predictor import predict
-from lightning_bsbs.nets import MLP, Task
+from lightning_bsbs.model.loading import predict
+from lightning_bsbs.nets import MLP, DataSummary
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.module import ImbalancedClassifier
@@ -110,7 +110,7 @@ class Checks:
             loader = DataLoader(TensorDataset(torch.from_numpy(self.x), torch.from_numpy(self.y)), 64, shuffle=True)
             with quietly() as quiet:
                 Trainer(accelerator=self.device, devices=1, max_epochs=3, **quiet).fit(
-                    Plain(MLP().build(Task([100], 2))), loader
+                    Plain(MLP().build(DataSummary([100], 2))), loader
                 )
 
         ours = [partial(self._fit, net=MLP(), members=members, val_size=0) for members in (1, 13)]

@@ -6,7 +6,7 @@ from torch import nn
 
 from lightning_bsbs.cli.parser import Parser
 from lightning_bsbs.errors import UsageError, require, require_extra
-from lightning_bsbs.model.predictor import load
+from lightning_bsbs.model.loading import load
 from lightning_bsbs.nets import Network
 
 
@@ -28,5 +28,5 @@ def main(args: list[str]) -> int:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
     predictor = load(config.ckpt_path, parser.instantiate(config).model.net)
     predictor = predictor.aiming(config.model.aim, config.model.costs).at_mix(config.mix)
-    print(export(predictor, output), *filter(None, [predictor.verdict.shortfall]), sep="\n")
+    print(export(predictor, output), *filter(None, [predictor.calibrator.shortfall]), sep="\n")
     return 0

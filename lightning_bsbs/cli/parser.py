@@ -9,7 +9,7 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from lightning_bsbs.errors import UsageError, suggest
-from lightning_bsbs.inputs.options import ROLES
+from lightning_bsbs.read.options import ROLES
 
 COLUMN_LISTS = [f"--data.{name}" for name in ("drop", "categorical", "text", "slices", "carry")]
 ONE_COLUMN = [f"--data.{name}" for name in ROLES]

@@ -1,25 +1,20 @@
 """`bsbs predict` without Lightning, whose import would take longer than a small file's predictions."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from lightning_bsbs import tables
 from lightning_bsbs.cli.parser import Parser, typed
-from lightning_bsbs.data.parts import MOST_NOTES, Part
 from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.inputs.options import PREDICTING, DataOptions
-from lightning_bsbs.inputs.raw import table_of
-from lightning_bsbs.inputs.rows import TensorRows
-from lightning_bsbs.inputs.samples import is_table
-from lightning_bsbs.model.explaining import ALL_ROWS, COMPARED_ROWS
-from lightning_bsbs.model.metrics import Outcome, flagged
-from lightning_bsbs.model.predictor import Predictor, load
-from lightning_bsbs.model.streaming import Judged, judged
+from lightning_bsbs.model.explaining import ALL_ROWS
+from lightning_bsbs.model.loading import load
+from lightning_bsbs.model.predicting import Judged, PredictionJob, judged
+from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.read.chunks import files_of
+from lightning_bsbs.read.options import PREDICTING, DataOptions
+from lightning_bsbs.read.output import check_writable, write_chunks
+from lightning_bsbs.read.source import is_table
+from lightning_bsbs.target.metrics import flagged
 
 DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTING)]
 """The data's options that count here."""
@@ -55,7 +50,7 @@ def add_output(parser: Parser) -> None:
 
 def check_output(config: Any) -> None:
     output = Path(config.output)
-    tables.check_writable(output)
+    check_writable(output)
     named = (
         config.ckpt_path,
         config.data.path,
@@ -68,54 +63,21 @@ def check_output(config: Any) -> None:
         raise UsageError(f"--output {output} would become a part of the input table. Name a file outside that folder.")
     if not output.exists():
         return
-    if any(file.exists() and output.samefile(file) for path in inputs for file in tables.files_of(path)):
+    if any(file.exists() and output.samefile(file) for path in inputs for file in files_of(path)):
         raise UsageError(f"--output {output} would overwrite an input. Name another file.")
     if not config.overwrite:
         raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
 
 
-def write(predictor: Predictor, blocks: Judged, output: str, reasons: int) -> None:
-    """Write each block as it comes, and then say what they had."""
-    tally = Tally()
-
-    def frames() -> Iterator[pd.DataFrame]:
-        yield from (predictor.frame(*tally.add(*block), reasons) for block in blocks)
-        predictor.require_rows(tally.rows)
-
-    tables.write_blocks(frames(), output)
-    assert tally.last is not None
-    part, outcome = tally.last
-    for note in predictor.drift(part.of_inputs(np.concatenate(tally.some))) if tally.some else ():
-        print(note)
-    print(f"Wrote {tally.rows:,} predictions to {output}")
-    name, held = predictor.labels.names[outcome.positive], predictor.verdict.held
+def write(predictor: Predictor, chunks: Judged, output: str, reasons: int) -> None:
+    """Write each chunk as it comes, and then say what they had."""
+    job = PredictionJob(predictor, reasons, print)
+    write_chunks(job.frames(chunks), output)
+    print(f"Wrote {job.rows:,} predictions to {output}")
+    name, held = predictor.target.names[predictor.target.positive], predictor.calibrator.held
     before = f", against {100 * flagged(held):.3g}% in validation" if held else ""
-    print(f"{tally.flagged:,} of them ({100 * tally.flagged / tally.rows:.3g}%) are {name}{before}.")
-    if reasons and tally.rows > ALL_ROWS:
+    print(f"{job.flagged:,} of them ({100 * job.flagged / job.rows:.3g}%) are {name}{before}.")
+    if reasons and job.rows > ALL_ROWS:
         print(f"In a file of over {ALL_ROWS:,} rows, only the flagged ones get reasons.")
-    if outcome.shortfall:
-        print(outcome.shortfall)
-
-
-class Tally:
-    """What is kept of the blocks that have been written: counts, notes, and rows from all over to look for drift."""
-
-    def __init__(self) -> None:
-        self.rows = self.flagged = 0
-        self.said: set[str] = set()
-        self.some: list[np.ndarray] = []
-        self.step = 1
-        self.last: tuple[Part, Outcome] | None = None
-
-    def add(self, part: Part, outcome: Outcome) -> tuple[Part, Outcome]:
-        for note in part.notes:
-            if note not in self.said and len(self.said) < MOST_NOTES:
-                self.said.add(note)
-                print(note)
-        self.rows, self.last = self.rows + len(outcome.y), (part, outcome)
-        self.flagged += int((outcome.predictions == outcome.positive).sum())
-        if isinstance(table := table_of(part.rows), TensorRows):
-            self.some.append(table.x[:: self.step].copy())
-            while sum(map(len, self.some)) > 2 * COMPARED_ROWS:
-                self.some, self.step = [np.concatenate(self.some)[::2].copy()], 2 * self.step
-        return part, outcome
+    if job.shortfall:
+        print(job.shortfall)

@@ -15,13 +15,13 @@ from PIL import Image
 from rich.console import Console
 from rich.table import Table
 
-from lightning_bsbs import tables
 from lightning_bsbs.cli.predict import write
 from lightning_bsbs.cli.run_folder import Checkpoints
-from lightning_bsbs.data.parts import Part
+from lightning_bsbs.data.rows import Rows
+from lightning_bsbs.model.explaining import drift_notes
 from lightning_bsbs.model.importance import importance, lone_column
-from lightning_bsbs.model.metrics import Outcome, score
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.read.output import write_table
 from lightning_bsbs.report.baselines import baselines
 from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, points_table, summary_table
 from lightning_bsbs.report.findings import against_baselines, below_validation, known_against_new
@@ -31,15 +31,17 @@ from lightning_bsbs.report.run_page import Section, render
 from lightning_bsbs.report.slices import known_and_new, periods, slices, subgroup_scores
 from lightning_bsbs.report.summary import summary
 from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.target.metrics import Outcome, score
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
+from lightning_bsbs.training.fine_tuning import will_fine_tune
 from lightning_bsbs.training.loggers import tags_for
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 SEEN = "The model was trained or tuned on these rows or their groups, so the scores say little about new ones."
 
 
-class LastWords(Callback):
+class AfterRun(Callback):
     """Runs on the first process once all else is done. It is a callback since that process may not be the user's."""
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -51,7 +53,7 @@ class LastWords(Callback):
     def finish(self, trainer: Trainer, model: Scorer) -> None: ...
 
 
-class Predictions(LastWords):
+class Predictions(AfterRun):
     def __init__(self, output: str, reasons: int) -> None:
         self.output, self.reasons = output, reasons
 
@@ -60,7 +62,7 @@ class Predictions(LastWords):
         write(model.predictor, iter([(model.part, model.outcomes[0])]), self.output, self.reasons)
 
 
-class Results(LastWords):
+class Results(AfterRun):
     """Writes `metrics.json`, the plots and `report.html`, and prints the table, after `validate` or `test`."""
 
     def __init__(self, folder: Path, data: ImbalancedDataModule) -> None:
@@ -73,22 +75,22 @@ class Results(LastWords):
         self.report(
             trainer, model.predictor, "test" if trainer.state.fn == "test" else "val", model.part, model.outcomes[0]
         )
-        self.close(trainer, model.predictor, operating_points(model.predictor.verdict))
+        self.close(trainer, model.predictor, operating_points(model.predictor.calibrator))
         print(
             *filter(None, [model.outcomes[0].shortfall]),
             f"report.html, metrics.json and the plots are in {self.folder}",
             sep="\n",
         )
 
-    def report(self, trainer: Trainer, predictor: Predictor, split: str, part: Part, outcome: Outcome) -> None:
-        names, aim, rows = predictor.labels.names, predictor.verdict.aim, _rows(split, part)
+    def report(self, trainer: Trainer, predictor: Predictor, split: str, part: Rows, outcome: Outcome) -> None:
+        names, aim, rows = predictor.target.names, predictor.calibrator.aim, _rows(split, part)
         self.record(split, outcome, names)
-        notes = [SEEN] if part.seen else [] if part.tunes else predictor.drift(part)
+        notes = [SEEN] if part.seen else [] if part.tunes else drift_notes(predictor, part)
         for note in notes:
             print(note)
         rule = "raw argmax" if aim.name == "argmax" else f"decisions for {aim}"
         scores, positive = summary(outcome, names, aim if part.tunes else None), names[outcome.positive]
-        whole = part.samples.count(part.order)
+        whole = part.table.count(part.order)
         counted = f"{len(outcome.y):,} {rows}" + (f" that stand for {whole:,}" if whole > len(outcome.y) else "")
         _show(summary_table(f"{counted}, {rule}", scores, outcome, positive))
         subgroups = self.subgroups(predictor, split, part, outcome)
@@ -104,28 +106,28 @@ class Results(LastWords):
         """Add an outcome's scores to `metrics.json`."""
         self.metrics |= {f"{prefix}/{name}": value for name, value in score(outcome, names).items() if name != "loss"}
 
-    def subgroups(self, predictor: Predictor, split: str, part: Part, outcome: Outcome) -> dict[str, pd.DataFrame]:
+    def subgroups(self, predictor: Predictor, split: str, part: Rows, outcome: Outcome) -> dict[str, pd.DataFrame]:
         """Score, write and print each kind of subgroup that the part has."""
-        names, found = predictor.labels.names, {}
-        both = known_and_new(outcome, predictor.schema.group_column if predictor.schema else None)
+        names, found = predictor.target.names, {}
+        both = known_and_new(outcome, predictor.fitted.record.group_column if predictor.fitted else None)
         for kind, (_, _, rows) in zip(("known", "new"), both, strict=False):
             self.record(f"{split}/{kind}", outcome.take(rows), names)
         kinds = {"known_and_new": both, "periods": periods(part), "slices": slices(part, self.data.reading)}
         for kind, subgroups in kinds.items():
             if subgroups:
                 found[kind] = subgroup_scores(subgroups, outcome, part, names)
-                tables.write_table(found[kind], self.folder / f"{split}_{kind}.csv")
+                write_table(found[kind], self.folder / f"{split}_{kind}.csv")
                 _show(SUBGROUP_TABLES[kind](found[kind], names[outcome.positive]))
         return found
 
-    def validation(self, predictor: Predictor, part: Part) -> pd.DataFrame | None:
+    def validation(self, predictor: Predictor, part: Rows) -> pd.DataFrame | None:
         """The scores that the fit promised for rows like the part's, if it had validation rows."""
         if "val" in self.sections:
             return self.sections["val"].scores
-        if predictor.verdict.held is None:
+        if predictor.calibrator.held is None:
             return None
-        held = predictor.verdict_for(part, torch.empty(0)).held
-        return held and summary(held, predictor.labels.names, predictor.verdict.aim)
+        held = predictor.calibrator_for(part, torch.empty(0)).held
+        return held and summary(held, predictor.target.names, predictor.calibrator.aim)
 
     def plots(self, trainer: Trainer, split: str, section: Section, names: list[Any]) -> dict[str, bytes]:
         """Draw a section's plots, as files and for TensorBoard."""
@@ -173,7 +175,7 @@ class FitResults(Results):
         self.best, self.hard_rows = best, hard_rows
 
     def finish(self, trainer: Trainer, model: Scorer) -> None:
-        if model.will_fine_tune:
+        if will_fine_tune(model):
             return
         data, best, prepared = self.data, self.best, self.data.prepared
         predictor = model.to(trainer.strategy.root_device).predictor
@@ -181,23 +183,23 @@ class FitResults(Results):
         print(f"\nThe model is that of the {which} epoch, number {best.epoch or trainer.current_epoch}.")
         for split, part in (("val", prepared.val), ("test", prepared.test)):
             if part is not None:
-                self.report(trainer, predictor, split, part, outcome := predictor.assess(part, data.workers(part.rows)))
+                self.report(trainer, predictor, split, part, outcome := predictor.assess(part, data.workers(part)))
         if prepared.test is not None:
-            scores = score(outcome, tags_for(trainer, predictor.labels.names))
+            scores = predictor.target.score(outcome, tags_for(trainer, predictor.target.names))
             for logger in trainer.loggers:
                 logger.log_metrics({f"test/{name}": value for name, value in scores.items()}, trainer.global_step)
         points, worth = self.explain(predictor)
         self.compare(predictor)
         held = self.sections["val"].outcome if "val" in self.sections else None
         hard_rows = self.hard_rows.table(held, worth.get("column", ()))
-        tables.write_table(hard_rows, self.folder / "hard_rows.csv")
+        write_table(hard_rows, self.folder / "hard_rows.csv")
         self.close(trainer, predictor, points, worth, hard_rows)
-        if predictor.verdict.shortfall:
-            print(predictor.verdict.shortfall)
+        if predictor.calibrator.shortfall:
+            print(predictor.calibrator.shortfall)
         unusual = {
             "no validation part": prepared.val is None,
             "one-hot columns interpolated": data.interpolate,
-            "raw probabilities": not predictor.verdict.calibrate,
+            "raw probabilities": not predictor.calibrator.calibrate,
         }
         if any(unusual.values()):
             print(f"Unlike the default, this run has {', '.join(name for name, holds in unusual.items() if holds)}.")
@@ -211,16 +213,16 @@ class FitResults(Results):
 
     def explain(self, predictor: Predictor) -> tuple[pd.DataFrame, pd.DataFrame]:
         """What only validation rows can say. Returns the operating points and the columns' importance."""
-        names, val = predictor.labels.names, self.data.prepared.val
+        names, val = predictor.target.names, self.data.prepared.val
         if val is None:
             return pd.DataFrame(), pd.DataFrame()
         section = self.sections["val"]
-        predictions = val.whereabouts(val.order, names).join(predictor.spelled(section.outcome))
-        tables.write_table(predictions.iloc[val.order.argsort()], self.folder / "validation.csv")
-        if len(points := operating_points(predictor.verdict)):
+        predictions = val.whereabouts(val.order, names).join(predictor.target.spelled(section.outcome))
+        write_table(predictions.iloc[val.order.argsort()], self.folder / "validation.csv")
+        if len(points := operating_points(predictor.calibrator)):
             _show(points_table(points, names[section.outcome.positive]))
         if len(worth := importance(predictor, val)):
-            tables.write_table(worth, self.folder / "importance.csv")
+            write_table(worth, self.folder / "importance.csv")
             lone = lone_column(worth, section.scores.model.get("roc_auc", 0))
             section.notes += lone
             print(importance_line(worth), *lone, sep="\n")
@@ -228,8 +230,8 @@ class FitResults(Results):
 
     def compare(self, predictor: Predictor) -> None:
         """Score the baselines, and say how the model fares against them on the test rows, or else in validation."""
-        names, aim = predictor.labels.names, predictor.verdict.aim
-        for split, outcomes in baselines(self.data.prepared, predictor.verdict).items():
+        names, aim = predictor.target.names, predictor.calibrator.aim
+        for split, outcomes in baselines(self.data.prepared, predictor.calibrator).items():
             if outcomes:
                 self.sections[split].baselines = outcomes
         for section in list(self.sections.values())[-1:]:
@@ -238,7 +240,7 @@ class FitResults(Results):
                 print(line)
 
 
-def _rows(split: str, part: Part) -> str:
+def _rows(split: str, part: Rows) -> str:
     """What the scored rows are called."""
     if part.seen:
         return "training rows"
@@ -246,7 +248,7 @@ def _rows(split: str, part: Part) -> str:
         return "test rows"
     if len(part.layout) == 1:
         return "validation rows"
-    return "later rows" if part.samples.times is not None and (part.layout[-1] < 0).all() else "out-of-fold rows"
+    return "later rows" if part.table.times is not None and (part.layout[-1] < 0).all() else "out-of-fold rows"
 
 
 def _show(table: Table) -> None:

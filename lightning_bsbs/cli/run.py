@@ -3,7 +3,6 @@
 import json
 import os
 import warnings
-from argparse import SUPPRESS
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from pathlib import Path
@@ -21,8 +20,9 @@ from lightning_bsbs.cli.predict import add_output, check_output
 from lightning_bsbs.cli.results import FitResults, Predictions, Results
 from lightning_bsbs.cli.run_folder import Checkpoints, requeued, run_folder
 from lightning_bsbs.errors import NoEffect, UsageError
-from lightning_bsbs.inputs.image_files import split_folders
+from lightning_bsbs.migrations.configs import accept_format_1, migrate_config
 from lightning_bsbs.model.checkpoint import read_checkpoint
+from lightning_bsbs.read.image_files import split_folders
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
@@ -30,7 +30,6 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fit import fit, make_trainer
 from lightning_bsbs.training.module import ImbalancedClassifier
 
-UNSET = "unset"
 TRAINING = (
     *("bsbs", "patience", "optimizer", "lr_scheduler", "trainer.max_epochs", "trainer.max_steps"),
     *(
@@ -52,8 +51,7 @@ IGNORED = {
 def main(command: str, args: list[str]) -> int:
     parser = _parser(command)
     config = _parse(parser, command, args)
-    format_1 = config.pop("weights_only") != UNSET
-    del config["verbose"]
+    format_1 = migrate_config(config)
     try:
         _run(command, parser, config)
     except MisconfigurationException as error:
@@ -135,8 +133,7 @@ def _parser(command: str) -> Parser:
     parser.add_class_arguments(Trainer, "trainer", instantiate=False, fail_untyped=False, sub_configs=True)
     parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
     parser.set_defaults({"trainer.log_every_n_steps": 1})
-    for stored in ("--weights_only", "--verbose"):  # configs of format 1 have these
-        parser.add_argument(stored, type=bool | str | None, default=UNSET, help=SUPPRESS)
+    accept_format_1(parser)
     return parser
 
 

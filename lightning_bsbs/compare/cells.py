@@ -16,11 +16,11 @@ from lightning_bsbs.compare.contest import Contest
 from lightning_bsbs.compare.encoding import CellData, Encoding
 from lightning_bsbs.compare.grid import Remedy
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.model.metrics import Outcome, areas, rates, score
 from lightning_bsbs.nets import TableNet, network_of
 from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
 from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.target.metrics import Outcome, areas, rates, score
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.module import ImbalancedClassifier
@@ -130,7 +130,7 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: i
         "preparing_seconds": contest.started - start,
         "notes": data.pools.notes,
     }
-    names, results = data.prepared.schema.labels.names, [contest.results[index] for index in range(len(stack.remedies))]
+    names, results = data.prepared.fitted.target.names, [contest.results[index] for index in range(len(stack.remedies))]
     return [
         _scores(outcome, names) | shared | {"epochs": epochs, "curve": curve}
         for (outcome, epochs), curve in zip(results, contest.curves, strict=True)

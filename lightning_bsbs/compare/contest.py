@@ -4,7 +4,8 @@ import time
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_bsbs.model.metrics import HEADLINE, Outcome, score
+from lightning_bsbs.data.loader import scoring_loader
+from lightning_bsbs.target.metrics import HEADLINE, Outcome
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.scoring import Scorer, scorer
@@ -25,7 +26,7 @@ class Contest(BestEpoch):
     def keep(self, model: Scorer, improved: list[int]) -> None:
         part = self.data.prepared.test
         assert part is not None
-        batches = part.loader(members=model.predictor.members, num_workers=self.data.workers(part.rows))
+        batches = scoring_loader(part, members=model.predictor.members, workers=self.data.workers(part))
         logits = model.predictor.infer(batches).chunk(len(self.curves))
         for index in improved:
             self.results[index] = (
@@ -43,7 +44,7 @@ class Contest(BestEpoch):
         if self.data.prepared.val is None:  # nothing is chosen, so the test rows may draw the curve
             self.keep(model := scorer(pl_module), list(range(len(self.curves))))
             for index, (outcome, _) in self.results.items():
-                self._record(model, index, "test", score(outcome))
+                self._record(model, index, "test", model.predictor.target.score(outcome))
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.results:  # the run ended before its first validation

@@ -1,17 +1,16 @@
 """How texts and images are encoded in a comparison. The caller settles it, so that no worker's device or cache does."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from lightning_bsbs import specs
+from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.columns.kinds.photo import Photo
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare.grid import Options
+from lightning_bsbs.data.fitted import FittedData
 from lightning_bsbs.data.prepared import Prepared
-from lightning_bsbs.data.schema import Schema
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.inputs.encoder import Encoder
-from lightning_bsbs.inputs.needs import ALL_ROWS, Appetite
-from lightning_bsbs.inputs.photos import Photos
-from lightning_bsbs.nets import Network
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 
@@ -27,11 +26,11 @@ class Encoding:
 
     @classmethod
     def of(cls, encoder: Encoder) -> Self:
-        vectors = encoder.pretrained
+        embeddings = encoder.embeddings
         return cls(
-            {one.backbone.name: one.backbone.digest for one in vectors},
-            [one.name for one in vectors if not isinstance(one, Photos)],
-            next((one.side for one in vectors if isinstance(one, Photos)), None),
+            {one.backbone.name: one.backbone.digest for one in embeddings},
+            [one.name for one in embeddings if not isinstance(one, Photo)],
+            next((one.side for one in embeddings if isinstance(one, Photo)), None),
         )
 
 
@@ -46,18 +45,12 @@ class CellData(ImbalancedDataModule):
         super().__init__(**options | pinned)
         self.settled = settled
 
-    def prepare(
-        self,
-        network: Network | None = None,
-        folds: int = 1,
-        earlier: Schema | None = None,
-        encoders: tuple[str, ...] = (),
-        effort: str = "normal",
-        appetite: Appetite = ALL_ROWS,
-    ) -> Prepared:
+    def prepare(self, needs: Needs | None = None, earlier: FittedData | None = None) -> Prepared:
         """Split and encode with the settled encoders alone: at effort fast, text gets none that is not named."""
-        prepared = super().prepare(network, folds, earlier, tuple(self.settled.digests) or encoders, "fast", appetite)
-        for name, digest in Encoding.of(prepared.schema.encoder).digests.items():
+        needs = needs or Needs()
+        needs = replace(needs, encoders=tuple(self.settled.digests) or needs.encoders, effort="fast")
+        prepared = super().prepare(needs, earlier)
+        for name, digest in Encoding.of(prepared.fitted.encoder).digests.items():
             if digest != self.settled.digests.get(name):
                 raise UsageError(
                     f"A worker has other files for the encoder {name} than the machine that runs the comparison. "

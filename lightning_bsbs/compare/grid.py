@@ -77,7 +77,7 @@ def with_equals(remedies: list[Remedy]) -> list[Remedy]:
     """The remedies, and plain training with as many networks as each has. Averaging alone is no remedy."""
     plain, found = remedies[0], {}
     for remedy in remedies:
-        built = ImbalancedClassifier(members=remedy.model.get("members"), ensemble=remedy.model["ensemble"])
+        built = ImbalancedClassifier(members=remedy.model.get("members"), ensemble=remedy.model["ensemble"]).settings
         networks = (built.members or 1) * (built.ensemble.rounds if built.ensemble else 1)
         if networks != (plain.model.get("members") or 1):
             name = f"plain, {networks} members"
@@ -110,7 +110,7 @@ def _remedy(choice: Options, data: Options, model: Options) -> Remedy:
     own = {axis: choice[axis] for axis in ("net", "members", "lr", "loss", "ensemble") if axis in choice}
     bsbs = choice.get("bsbs", {"k": 0})
     try:
-        built, selection = ImbalancedClassifier(**model | own), BSBSCallback(**bsbs)
+        built, selection = ImbalancedClassifier(**model | own).settings, BSBSCallback(**bsbs)
     except TypeError as error:
         raise UsageError(f"The grid's entry {choice} does not fit: {error}.") from error
     if not selection.named:  # `bsbs fit` would take the network's rule for the winner's config

@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from lightning_bsbs import specs, tables
+from lightning_bsbs import specs
 from lightning_bsbs.compare.cells import Record
 from lightning_bsbs.compare.grid import UNTOUCHED, Options, Remedy
 from lightning_bsbs.compare.ranking import rank
 from lightning_bsbs.ensembles import Ensemble
-from lightning_bsbs.model.metrics import over_classes
+from lightning_bsbs.read.output import write_table
 from lightning_bsbs.selection import Noise
 from lightning_bsbs.support.atomic import replacing
+from lightning_bsbs.target.metrics import over_classes
 
 COLUMNS = ["remedy", "fold", "seed", "epochs", "seconds", "preparing_seconds", "error"]
 FULL_BAG = 20
@@ -44,12 +45,12 @@ def write_outputs(
     scores = pd.DataFrame([_scores(record, records) for record in records])
     facts = pd.DataFrame(records).reindex(columns=COLUMNS)
     results = pd.concat([facts[COLUMNS[:3]], scores, facts[COLUMNS[3:]]], axis=1)
-    tables.write_table(results, folder / "results.csv")
+    write_table(results, folder / "results.csv")
     points = [
         {name: record[name] for name in COLUMNS[:3]} | point for record in records for point in record.get("curve", ())
     ]
     if points:
-        tables.write_table(pd.DataFrame(points), folder / "curves.csv")
+        write_table(pd.DataFrame(points), folder / "curves.csv")
     ranking = rank(results, metric, {remedy.name: remedy.against for remedy in remedies})
     with replacing(folder / "report.html") as draft:
         draft.write_text(render(title, remedies, records, results, ranking, metric), encoding="utf-8")

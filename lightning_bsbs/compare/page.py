@@ -10,9 +10,9 @@ from lightning_bsbs import resampling
 from lightning_bsbs.compare.cells import Record
 from lightning_bsbs.compare.grid import BASELINE, Remedy
 from lightning_bsbs.compare.ranking import verdict
-from lightning_bsbs.model.metrics import HEADLINE
 from lightning_bsbs.report.figures import CURVES, canvas, drawing, finish_curves
 from lightning_bsbs.report.pages import as_url, page
+from lightning_bsbs.target.metrics import HEADLINE
 
 MOST_PLOTTED = 50
 

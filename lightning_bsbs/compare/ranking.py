@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from lightning_bsbs.compare.grid import BASELINE
-from lightning_bsbs.model.metrics import LOWER_IS_BETTER
+from lightning_bsbs.target.metrics import LOWER_IS_BETTER
 
 
 def rank(results: pd.DataFrame, metric: str, against: Mapping[str, str]) -> pd.DataFrame:

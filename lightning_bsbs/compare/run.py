@@ -11,31 +11,31 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lightning_bsbs.columns.base import Dense
+from lightning_bsbs.columns.context import FitContext
+from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare.cells import Record, Stack, stackable, store, stored
+from lightning_bsbs.compare.checksums import config_text
 from lightning_bsbs.compare.encoding import Encoding
-from lightning_bsbs.compare.fingerprint import config_text
 from lightning_bsbs.compare.folder import claimed
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import Options, default_grid, remedies_of, with_equals
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.compare.workers import Cluster, Machine, Study
-from lightning_bsbs.data.near_copies import with_near_copies
-from lightning_bsbs.data.schema import ENCODERS
+from lightning_bsbs.data.near_copies.groups import with_near_copies
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.data.time_column import with_time
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.encoder import Encoder
-from lightning_bsbs.inputs.needs import Needs
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.inputs.table import TableEncoder
-from lightning_bsbs.model.decision import Aim
-from lightning_bsbs.model.metrics import HEADLINE
-from lightning_bsbs.nets import SmallCNN, TableNet
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.console import say
 from lightning_bsbs.support.progress import progress
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.metrics import HEADLINE
 from lightning_bsbs.training.module import ImbalancedClassifier
+from lightning_bsbs.training.recipe import default_network
 
 STACK_ROWS = 10_000_000
 """The rows, over all set-ups, whose plans and losses one stack may hold."""
@@ -93,35 +93,36 @@ def compare(
     options.refuse(["slices"], "in a comparison")
     given = sources_of(options)
     require(folds > 1 or "test" in given, "--folds", folds, "at least 2 for data without a test part")
-    samples = read_all(options, "A comparison")[0]
-    sources = {"train": samples} | {
+    table = read_all(options, "A comparison")[0]
+    sources = {"train": table} | {
         split: read_held_out(source, options)
         for split, source in given.items()
         if split == "val" or (split == "test" and folds == 1)  # a winner must not be chosen on the user's test rows
     }
-    y = read_labels(samples, None, options, needed=True)[1]
-    copies = mark_copies(samples, y, options)
+    target, y = read_labels(table, None, options, needed=True)
+    copies = mark_copies(table, y, options)
     y = np.where(copies, -1, y)
     options.device = torch.device("cuda" if gpus else "cpu")
-    samples = with_near_copies(with_time(samples, y, options), options, _needs(model, samples, options))
-    say(*samples.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
-    splits: list[Any] = outer_folds(samples, y, folds, options.gap, seeds[0]) if folds > 1 else [None]
-    shared = _encoder_for(model, samples, options)
-    is_table = shared.in_memory and (samples.kind != "array" or samples.inputs.ndim == 2)
-    encoded = ", ".join(vector.note for vector in shared.vectors) if isinstance(shared, TableEncoder) else ""
+    table = with_near_copies(with_time(table, y, options), options, _needs(model, table, options))
+    say(*table.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
+    splits: list[Any] = outer_folds(table, target, y, folds, options.gap, seeds[0]) if folds > 1 else [None]
+    shared = _encoder_for(model, table, options)
+    in_memory = table.kind != "dataset" and not (table.image_column and shared.standalone)
+    is_table = in_memory and (table.kind != "array" or table.array.ndim == 2)
+    encoded = ", ".join(one.method for one in shared.columns if isinstance(one, Dense) and not shared.standalone)
     quick = _quick(model) if is_table and model.get("net") is None else {}
     effort = model.get("effort")
     if quick and not encoded:  # for texts and images it also chooses how they are encoded
         model.pop("effort", None)
     model |= quick
-    asked = remedies_of(default_grid(not shared.in_memory, len(samples)) if grid is None else grid, data, model)
+    asked = remedies_of(default_grid(not in_memory, len(table)) if grid is None else grid, data, model)
     remedies = with_equals(asked)
     members: Any = model.get("members") or 1
-    most = max(1, min(MOST_STACKED, STACK_ROWS // len(samples) // members)) if is_table else 1
+    most = max(1, min(MOST_STACKED, STACK_ROWS // len(table) // members)) if is_table else 1
     encoders = {repr(model.get("net")): shared}
     for remedy in remedies:
         if (net := repr(remedy.model.get("net"))) not in encoders:
-            encoders[net] = _encoder_for(remedy.model, samples, options)
+            encoders[net] = _encoder_for(remedy.model, table, options)
     stacks = [
         Stack(group, fold, seed, Encoding.of(encoders[repr(group[0].model.get("net"))]))
         for group in stackable(remedies, most)
@@ -131,16 +132,16 @@ def compare(
 
     workers = remote or (Machine(jobs) if jobs else Machine.fitting(gpus, is_table))
     handling = {}
-    if samples.weights is not None or copies.any():
+    if table.weights is not None or copies.any():
         handling["treatment of weights and copies"] = "counted"
     if encoded:
         handling["reading of texts and images"] = encoded
-    study = Study(sources | {"train": samples}, splits, max_epochs, accelerator)
-    resplit = samples.times is not None or samples.groups is not sources["train"].groups
+    study = Study(sources | {"train": table}, splits, max_epochs, accelerator)
+    resplit = table.times is not None or table.groups is not sources["train"].groups
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         for encoder, own in product(encoders.values(), sources.values()):
-            if encoder.pretrained and not remote:  # so that every cell finds its texts and images in the cache
-                encoder.rows(own, np.zeros(len(own), int), options)
+            if encoder.embeddings and not remote:  # so that every cell finds its texts and images in the cache
+                encoder.encode(encoder.bind(own, options.reading), options)
         records = _train(stacks, study, workers, folder / "cells", resplit)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
@@ -154,16 +155,15 @@ def compare(
     return ranking
 
 
-def _encoder_for(model: Options, samples: Samples, options: DataOptions) -> Encoder:
-    """How a model with these options would encode all the samples on this machine."""
-    return ENCODERS[samples.kind].fit(samples, options, _needs(model, samples, options))
+def _encoder_for(model: Options, table: Table, options: DataOptions) -> Encoder:
+    """How a model with these options would encode all the table on this machine."""
+    return Encoder.fit(FitContext(table, options, _needs(model, table, options)))
 
 
-def _needs(model: Options, samples: Samples, options: DataOptions) -> Needs:
-    built, kind = ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder")), ENCODERS[samples.kind]
-    needs = Needs(built.network, built.encoders, model.get("effort", "normal"), say)
-    network = built.network or (SmallCNN() if kind.are_pictures(samples, options, needs) else TableNet())
-    return replace(needs, network=network)
+def _needs(model: Options, table: Table, options: DataOptions) -> Needs:
+    settings = ImbalancedClassifier(net=model.get("net"), encoder=model.get("encoder")).settings
+    needs = Needs(settings.network, settings.encoders, model.get("effort", "normal"), say)
+    return replace(needs, network=needs.network or default_network(FitContext(table, options, needs)))
 
 
 def _quick(model: Options) -> Options:

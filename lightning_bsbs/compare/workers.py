@@ -19,7 +19,7 @@ import torch
 
 from lightning_bsbs.compare.cells import Record, Stack, train_stacks
 from lightning_bsbs.errors import UsageError, require_extra
-from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.read.table import Table
 
 STACKS_ON_A_GPU, STACK_BYTES = 8, 3 * 2**30
 CONNECT_SECONDS = 15
@@ -31,7 +31,7 @@ _TRAINING = Lock()
 class Study:
     """What all the stacks share."""
 
-    sources: dict[str, Samples]
+    sources: dict[str, Table]
     splits: list[np.ndarray | None]
     max_epochs: int | None
     accelerator: str
@@ -116,7 +116,7 @@ class Parcel:
 
     @classmethod
     def of(cls, study: Study) -> Parcel:
-        files = {file for samples in study.sources.values() if samples.kind == "images" for file in samples.inputs}
+        files = {file for table in study.sources.values() for file in table.images}
         return cls(study, {file: Path(file).read_bytes() for file in sorted(files)}, version("lightning-bsbs"))
 
     def received(self) -> Parcel:
@@ -131,9 +131,9 @@ class Parcel:
         for file, content in self.images.items() if fresh else ():
             paths[file].write_bytes(content)
         sources = {
-            name: replace(own, inputs=np.array([str(paths[file]) for file in own.inputs], object))
+            name: replace(own, frame=own.frame.assign(**{own.image_column: [str(paths[file]) for file in own.images]}))
             for name, own in self.study.sources.items()
-            if own.kind == "images"
+            if own.image_column
         }
         return replace(self.study, sources=self.study.sources | sources)
 

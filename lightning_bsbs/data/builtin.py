@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.inputs.samples import Arrays
+from lightning_bsbs.read.source import ArraySource
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.cache import cache_dir
 
@@ -30,7 +30,7 @@ FILES = {  # where a file lies in the data folder: its archive, and its own SHA-
         "30c6be3abd8dcfd3e6096c828bad8c2f011238620f5369220bd60cfc82700933",
     ),
 }
-Loaded = dict[str, Arrays]
+Loaded = dict[str, ArraySource]
 
 
 def load(name: str) -> Loaded:
@@ -83,12 +83,12 @@ def _digits() -> Loaded:
 
     x, y = load_digits(return_X_y=True)
     keep = np.random.default_rng(0).random(len(y)) < 0.1 ** (y / 9)
-    return {"train": Arrays(x[keep] / 16, y[keep])}
+    return {"train": ArraySource(x[keep] / 16, y[keep])}
 
 
 def _ozone() -> Loaded:
     table = pd.read_csv(fetch("ozone/onehr.data"), header=None, index_col=0, na_values="?").dropna().to_numpy()
-    return {"train": Arrays(table[:, :-1], table[:, -1].astype(int), scale="standard")}
+    return {"train": ArraySource(table[:, :-1], table[:, -1].astype(int), scale="standard")}
 
 
 def _adult() -> Loaded:
@@ -100,14 +100,14 @@ def _adult() -> Loaded:
     y = table.pop(14).str.rstrip(".")
     table[[10, 11]] = np.log1p(table[[10, 11]])  # capital gain and loss
     x = pd.get_dummies(table, dtype=float)
-    return {split: Arrays(x.loc[split].to_numpy(float), y.loc[split], scale="minmax") for split in parts}
+    return {split: ArraySource(x.loc[split].to_numpy(float), y.loc[split], scale="minmax") for split in parts}
 
 
 def _credit() -> Loaded:
     table = pd.read_excel(fetch("credit/default of credit card clients.xls"), header=1, index_col=0, engine="calamine")
     y = table.pop("default payment next month")
     x = pd.get_dummies(table, columns=["SEX", "EDUCATION", "MARRIAGE"], dtype=float)
-    return {"train": Arrays(x.to_numpy(float), y, scale="standard")}
+    return {"train": ArraySource(x.to_numpy(float), y, scale="standard")}
 
 
 def _mnist(rare: int) -> Loaded:
@@ -129,4 +129,4 @@ def _mnist(rare: int) -> Loaded:
     x, y = arrays["train"]
     own = np.random.default_rng(0).permutation(np.flatnonzero(y == rare))
     keep = np.setdiff1d(np.arange(len(y)), own[len(own) // 10 :])
-    return {"train": Arrays(x[keep], y[keep]), "test": Arrays(*arrays["test"])}
+    return {"train": ArraySource(x[keep], y[keep]), "test": ArraySource(*arrays["test"])}

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs import tables
-from lightning_bsbs.data.splits import hold_out
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples
-from lightning_bsbs.inputs.table import named_columns, undeclared_columns
-from lightning_bsbs.tables.kinds.number import ID_NAME
-from lightning_bsbs.tables.text import is_prose
-from lightning_bsbs.tables.values import holds_dates, sample, share_of_numbers
+from lightning_bsbs.columns.kinds.number import ID_NAME
+from lightning_bsbs.read.copies import undeclared_columns
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.read.spelling import spellings
+from lightning_bsbs.read.table import Table
+from lightning_bsbs.read.text import is_prose
+from lightning_bsbs.read.values import holds_dates, sample, share_of_numbers
+from lightning_bsbs.target.target import Target
 
 WHO = re.compile(
     r"(?i)(?<![a-z])(?:patient|customer|client|user|account|card|device|machine|subject|member|merchant)(?:_?n[bo]r?)?$"
@@ -25,31 +25,33 @@ NEW_SHARE = 1 / 3
 """The share of the IDs that validate as new ones."""
 
 
-def with_id_columns(samples: Samples, y: np.ndarray, options: DataOptions) -> Samples:
-    """The samples with their `id_columns`. `y` has each row's class, or -1 for a row that is not to be looked at.
+def with_id_columns(table: Table, y: np.ndarray, options: DataOptions) -> Table:
+    """The table with their `id_columns`. `y` has each row's class, or -1 for a row that is not to be looked at.
 
     Of a long table only a sample is held, in which many IDs are new without any help.
     """
-    if (frame := named_columns(samples)) is None or samples.census:
-        return samples
+    if (frame := table.without_images).empty or table.whole:
+        return table
     rows = np.random.default_rng(0).permutation(np.flatnonzero(y >= 0))[:MOST_ROWS]
     rare, found = y[rows] != np.bincount(y[rows]).argmax(), {}
     for name in undeclared_columns(frame, options, categorical=True):
-        if name != samples.time_column and (area := _area_as_id(frame[name], rows, rare)):
+        if name != table.time_column and (area := _area_as_id(frame[name], rows, rare)):
             found[name] = area
-    return replace(samples, id_columns=tuple(sorted(found, key=lambda name: -found[name])[:MOST_COLUMNS]))
+    return replace(table, id_columns=tuple(sorted(found, key=lambda name: -found[name])[:MOST_COLUMNS]))
 
 
 def id_hashes(column: pd.Series) -> np.ndarray:
     """A number for each row's ID, the same in any file."""
-    codes, keys = tables.spellings(column)
+    codes, keys = spellings(column)
     return pd.util.hash_array(np.array(keys, object)).view(np.int64)[codes]
 
 
-def some_kept_together(ids: np.ndarray, groups: np.ndarray | None, y: np.ndarray, seed: int) -> np.ndarray:
+def some_kept_together(
+    ids: np.ndarray, groups: np.ndarray | None, target: Target, y: np.ndarray, seed: int
+) -> np.ndarray:
     """Groups for a split that validates on both known and new IDs: only some of the IDs are kept together."""
     alone = np.arange(len(ids)) if groups is None else groups
-    return np.where(hold_out(y.clip(0), ids, NEW_SHARE, seed), ids, alone)
+    return np.where(target.hold_out(y.clip(0), ids, NEW_SHARE, seed), ids, alone)
 
 
 def _area_as_id(column: pd.Series, rows: np.ndarray, rare: np.ndarray) -> float | None:

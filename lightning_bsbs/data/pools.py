@@ -8,10 +8,10 @@ import numpy as np
 
 from lightning_bsbs import resampling
 from lightning_bsbs.data.prepared import Prepared
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.rows import TensorRows
 from lightning_bsbs.nets import Recipe
+from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.selection.schedule import Member
+from lightning_bsbs.target.target import Target
 
 SEEDS_APART = 1000
 """So that runs with neighbouring seeds share no member."""
@@ -19,6 +19,8 @@ SEEDS_APART = 1000
 
 @dataclass
 class Pools:
+    """The rows that each member trains on."""
+
     rounds: list[list[Member]]
     """The members of each round. Their rows index the real rows, followed by the synthetic ones."""
     synthetic: list[np.ndarray]
@@ -32,27 +34,34 @@ class Pools:
     def length(self) -> int:
         return max(len(member.rows) for members in self.rounds for member in members)
 
-    def class_counts(self, classes: int) -> np.ndarray:
+    def class_counts(self, target: Target) -> np.ndarray:
         """The weight of each class in each member's pool, `[members, classes]`."""
-        return np.array([np.bincount(self.y[one.rows], one.weights, classes) for one in self.rounds[0]], float)
+        return np.array([target.counts(self.y[one.rows], one.weights) for one in self.rounds[0]], float)
 
 
 def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pools:
-    schema, train, training = prepared.schema, prepared.train, prepared.training
-    x, y, weights = train.rows.x if isinstance(train.rows, TensorRows) else None, train.y, prepared.weights
-    levels, names = schema.encoder.levels, schema.labels.names
+    """Each member's rows: those of its fold, after the user's resampler and the ensemble's."""
+    train, training, seed = prepared.train, prepared.training, prepared.fitted.record.seed
+    x, y, weights = train.features if train.in_memory else None, train.y, prepared.weights
+    cardinalities, names = train.encoder.cardinalities or None, prepared.fitted.target.names
     pools = Pools([], [], y, [], np.empty(0, np.int64))
-    resampler = None if recipe.epoch_rows else options.resampler
+    resampler = options.resampler if recipe.resamples else None
     folds = [member % len(training) for member in range(recipe.members)] * recipe.rounds
     shared = range(len(folds)) if recipe.draws else folds  # outside an ensemble, the members of a fold share their rows
     tasks = {}
     for which in dict.fromkeys(shared):
         own = recipe.draws[which % len(recipe.draws)] if recipe.draws else None
-        tasks[which] = training[folds[which]], resampling.parse([resampler, own]), (schema.seed + which) % 2**32
+        tasks[which] = training[folds[which]], resampling.parse([resampler, own]), (seed + which) % 2**32
     resampled = {which: task for which, task in tasks.items() if task[1]}
-    interpolate = options.interpolate and levels is None
+    interpolate = options.interpolate and cardinalities is None
     results = resampling.resample_each(
-        x, y, list(resampled.values()), levels=levels, interpolate=interpolate, names=names, cache=options.cache
+        x,
+        y,
+        list(resampled.values()),
+        cardinalities=cardinalities,
+        interpolate=interpolate,
+        names=names,
+        cache=options.cache,
     )
 
     # A member's rows, and for each the real row whose weight it has.
@@ -68,8 +77,8 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
         pools.notes += [note for note in result.notes if note not in pools.notes and len(pools.notes) < 10]
         drawn[which] = pool, rows[np.concatenate([result.kept, result.source])]
     for which in tasks.keys() - drawn:
-        rows, _, seed = tasks[which]
-        rows = _bootstrap(rows, y, seed) if recipe.draws and recipe.rounds == 1 else rows
+        rows, _, own_seed = tasks[which]
+        rows = _bootstrap(rows, y, own_seed) if recipe.draws and recipe.rounds == 1 else rows
         drawn[which] = rows, rows
 
     for turn in range(recipe.rounds):
@@ -78,7 +87,7 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
             number = turn * recipe.members + member
             rows, lenders = drawn[shared[number]]
             own_weights = None if weights is None else (weights[lenders] / weights[lenders].mean()).astype(np.float32)
-            members.append(Member(rows, SEEDS_APART * schema.seed + number, own_weights))
+            members.append(Member(rows, SEEDS_APART * seed + number, own_weights))
         pools.rounds.append(members * recipe.copies)
     return pools
 

@@ -10,18 +10,20 @@ import numpy as np
 import pandas as pd
 from torch.utils.data import TensorDataset
 
-from lightning_bsbs import tables
+from lightning_bsbs.columns.encoder import standalone_kind
 from lightning_bsbs.data import builtin
-from lightning_bsbs.data.reservoir import capacity, sample_of
-from lightning_bsbs.data.schema import ENCODERS, in_use
+from lightning_bsbs.data.long_tables.reservoir import capacity, sample_of
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.image_files import inspect, split_folders
-from lightning_bsbs.inputs.images import originals_of
-from lightning_bsbs.inputs.options import READING, DataOptions
-from lightning_bsbs.inputs.rows import LazyRows
-from lightning_bsbs.inputs.samples import Arrays, Samples, blocks_of, is_table
+from lightning_bsbs.read.copies import copies_in_frame
+from lightning_bsbs.read.datasets import BatchedDataset
+from lightning_bsbs.read.image_files import inspect, split_folders
+from lightning_bsbs.read.image_hashes import originals_in
+from lightning_bsbs.read.options import COLUMN_OPTIONS, IMAGE_OPTIONS, READING, DataOptions
+from lightning_bsbs.read.source import ArraySource, is_table, read_tables
+from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.batches import listed_labels
 from lightning_bsbs.support.console import say
+from lightning_bsbs.target.target import Target
 
 
 def sources_of(options: DataOptions) -> dict[str, Any]:
@@ -45,105 +47,112 @@ def to_predict(options: DataOptions) -> Any:
     return options.path if whole else sources.get("test", sources.get("train"))
 
 
-def read_all(options: DataOptions, all_for: str | None) -> tuple[Samples, dict[str, Any]]:
-    """The training samples, and every source. Broken images are named for all of them at once.
+def read_all(options: DataOptions, all_for: str | None) -> tuple[Table, dict[str, Any]]:
+    """The training table, and every source. Broken images are named for all of them at once.
 
     Of a long table only a sample is kept, unless `all_for` names what needs all of it.
     """
     sources = sources_of(options)
-    samples = read_training(sources.get("train"), options, all_for)
-    if samples.kind != "images":
-        return samples, sources
+    table = read_training(sources.get("train"), options, all_for)
+    if table.kind != "images":
+        return table, sources
     held_out = [read_held_out(sources[split], options) for split in ("val", "test") if split in sources]
-    inspect([file for one in (samples, *held_out) if one.kind == "images" for file in one.inputs])
-    if samples.notes and samples.labels is not None and samples.labels.nunique() < 2:
-        raise UsageError(f"Training needs images of at least two classes. {' '.join(samples.notes)}")
-    if samples.beside is not None and samples.groups is None and samples.times is None:
-        samples = _grouped_by_image(samples, options)
-    return samples, sources
+    inspect([file for one in (table, *held_out) for file in one.images])
+    if table.notes and table.labels is not None and table.labels.nunique() < 2:
+        raise UsageError(f"Training needs images of at least two classes. {' '.join(table.notes)}")
+    if table.frame.shape[1] > 1 and table.groups is None and table.times is None:
+        table = _grouped_by_image(table, options)
+    return table, sources
 
 
-def _grouped_by_image(samples: Samples, options: DataOptions) -> Samples:
+def _grouped_by_image(table: Table, options: DataOptions) -> Table:
     """With its images as the groups, if one stands in rows that differ otherwise."""
-    originals = originals_of(samples).astype(np.int64)
-    grouped = replace(samples, groups=originals)
-    copies = ENCODERS["images"].copies(grouped, np.zeros(len(samples), int), options)
+    originals = originals_in(table).astype(np.int64)
+    grouped = replace(table, groups=originals)
+    copies = _copies(grouped, np.zeros(len(table), int), options)
     if len(set(originals)) >= np.count_nonzero(~copies):
-        return samples
-    return replace(grouped, notes=(*samples.notes, "Some rows share an image. They stay on one side of every split."))
+        return table
+    return replace(grouped, notes=(*table.notes, "Some rows share an image. They stay on one side of every split."))
 
 
-def read_training(source: Any, options: DataOptions, all_for: str | None) -> Samples:
+def read_training(source: Any, options: DataOptions, all_for: str | None) -> Table:
     if source is None:
         raise UsageError("Name the training data with --data.path.")
-    if not is_table(source) and not isinstance(source, Samples):
+    if not is_table(source) and not isinstance(source, Table):
         options.refuse(("target", "image", *READING), "for data that is no table")
-    if isinstance(source, LazyRows) and options.resampler is not None and _is_matrix(source.dataset):
-        source = Arrays(*source.dataset.tensors)  # so that any resampler can take it
+    if isinstance(source, BatchedDataset) and options.resampler is not None and _is_matrix(source.dataset):
+        source = ArraySource(*source.dataset.tensors)  # so that any resampler can take it
     settings: dict[str, Any] = {"text": options.verbatim, "carry": options.slices, "label": options.label("Reading")}
-    blocks = blocks_of(source, options.reading, options.roles, **settings, whole=bool(all_for))
+    chunks = read_tables(source, options.reading, options.roles, **settings, whole=bool(all_for))
     if all_for:
-        samples = Samples.joined(list(_announced(blocks, options.label(all_for))))
+        table = Table.joined(list(_announced(chunks, options.label(all_for))))
     else:
-        samples = source if isinstance(source, Samples) else sample_of(blocks, options)
-    options.refuse(ENCODERS[samples.kind].unused, f"for {samples.kind} data")
-    return samples
+        table = source if isinstance(source, Table) else sample_of(chunks, options)
+    options.refuse(
+        IMAGE_OPTIONS * (not table.image_column) + COLUMN_OPTIONS * (table.array is not None), f"for {table.kind} data"
+    )
+    return table
 
 
-def _announced(blocks: Iterator[Samples], what: str | None) -> Iterator[Samples]:
+def _announced(chunks: Iterator[Table], what: str | None) -> Iterator[Table]:
     rows = 0
-    for number, block in enumerate(blocks):
-        rows += len(block)
-        if what and number and block.kind == "table" and rows > capacity(block):
-            say(f"{what} needs all of the table's rows in memory. The default fit holds {capacity(block):,} at most.")
+    for number, chunk in enumerate(chunks):
+        rows += len(chunk)
+        if what and number and chunk.kind == "table" and rows > capacity(chunk):
+            say(f"{what} needs all of the table's rows in memory. The default fit holds {capacity(chunk):,} at most.")
             what = None
-        yield block
+        yield chunk
 
 
-def read_held_out(source: Any, options: DataOptions) -> Samples:
-    return Samples.joined(list(_held_out_blocks(source, options)))
+def read_held_out(source: Any, options: DataOptions) -> Table:
+    return Table.joined(list(_held_out_chunks(source, options)))
 
 
-def _held_out_blocks(source: Any, options: DataOptions) -> Iterator[Samples]:
+def _held_out_chunks(source: Any, options: DataOptions) -> Iterator[Table]:
     """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
     needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
     optional = {role: name for role, name in options.roles.items() if role != "time"}
-    return blocks_of(source, options.reading, needed, optional, text=options.verbatim)
+    return read_tables(source, options.reading, needed, optional, text=options.verbatim)
 
 
-def read_labels(samples: Samples, val: Any, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
-    """The classes, and each row's, with -1 for none. `val` is the source of the validation rows, if there is one."""
-    if isinstance(samples.inputs, LazyRows):
-        return _dataset_labels(samples, options, needed)
-    values = samples.targets()
-    labels = tables.Labels.fit(values, options.positive)
+def read_labels(table: Table, val: Any, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:
+    """The target, and each row's class, with -1 for none. `val` is the source of any validation rows."""
+    if table.kind == "dataset":
+        return _dataset_labels(table, options, needed)
+    values = table.target_values()
+    target = Target.fit(values, options.positive)
     if val is not None:
-        extra = pd.concat([block.targets() for block in _held_out_blocks(val, options)])
+        extra = pd.concat([chunk.target_values() for chunk in _held_out_chunks(val, options)])
         try:
-            labels.encode(extra)
+            target.encode(extra)
         except UsageError:  # a class that only the validation rows have
-            labels = tables.Labels.fit(pd.concat([values, extra]), labels.names[labels.positive])
-    return labels, labels.encode(values)
+            target = Target.fit(pd.concat([values, extra]), target.names[target.positive])
+    return target, target.encode(values)
 
 
-def mark_copies(samples: Samples, y: np.ndarray, options: DataOptions) -> np.ndarray:
+def mark_copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
     """Marks the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
-    rows = np.flatnonzero(in_use(samples, y))
-    rows = rows if samples.times is None else rows[np.argsort(samples.times[rows], kind="stable")]
-    whole = len(rows) == len(y) and samples.times is None
+    rows = np.flatnonzero(table.in_use(y))
+    rows = rows if table.times is None else rows[np.argsort(table.times[rows], kind="stable")]
+    whole = len(rows) == len(y) and table.times is None
     copies = np.zeros(len(y), bool)
-    copies[rows] = ENCODERS[samples.kind].copies(samples if whole else samples.take(rows), y[rows], options)
+    copies[rows] = _copies(table if whole else table.take(rows), y[rows], options)
     return copies
 
 
-def _dataset_labels(samples: Samples, options: DataOptions, needed: bool) -> tuple[tables.Labels, np.ndarray]:
+def _copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
+    kind = standalone_kind(table)
+    return kind.copies(table, y, options) if kind else copies_in_frame(table, y, options)
+
+
+def _dataset_labels(table: Table, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:
     """Its batches carry class numbers, so each must keep its place. Unless `needed`, they may be no classes at all."""
-    y = samples.targets().to_numpy() if needed else listed_labels(samples.inputs.dataset)
+    y = table.target_values().to_numpy() if needed else listed_labels(table.array.dataset)
     if y is None or not (needed or (y.min() >= 0 and 0 < y.max() < min(1000, len(y) // 2))):
-        return tables.Labels([], 0), np.zeros(len(samples), np.int64)
+        return Target([], 0), np.zeros(len(table), np.int64)
     require(y.min() >= 0, "A dataset's lowest class number", int(y.min()), "0 or more")
-    found = tables.Labels.fit(pd.Series(y, name="label"), options.positive) if needed else tables.Labels([0], 0)
-    return tables.Labels(list(range(y.max() + 1)), int(found.names[found.positive])), y
+    found = Target.fit(pd.Series(y, name="label"), options.positive) if needed else Target.numbered(1)
+    return Target.numbered(y.max() + 1, int(found.names[found.positive])), y
 
 
 def _is_matrix(dataset: Any) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.read.table import Table
+from lightning_bsbs.target.target import Target
 
 TRAIN, TEST, UNUSED = -1, -2, -3
 VAL_SHARE, MOST_VAL_ROWS = 0.2, 100_000
@@ -19,29 +20,36 @@ MOST_VAL_LOGITS = 50_000_000
 
 
 def split_of(
-    samples: Samples, y: np.ndarray, used: np.ndarray, options: DataOptions, folds: int, seed: int, refit: bool = False
+    table: Table,
+    target: Target,
+    y: np.ndarray,
+    used: np.ndarray,
+    options: DataOptions,
+    folds: int,
+    seed: int,
+    refit: bool = False,
 ) -> tuple[np.ndarray, list[str]]:
     """The split of the `used` rows, for members that can cross-fit so many `folds`; and notes for the user.
 
     With a `refit`, some members train on all rows, and the folds of the others are successive periods.
     """
-    split, notes = np.where(used, TRAIN if samples.preset is None else samples.preset, UNUSED).astype(np.int8), []
-    if samples.weights is not None:
+    split, notes = np.where(used, TRAIN if table.preset is None else table.preset, UNUSED).astype(np.int8), []
+    if table.weights is not None:
         present = len(np.unique(y[used]))
         require(present > 1, "The number of classes with a weight above 0", present, "at least 2")
 
     def left() -> tuple[np.ndarray, np.ndarray | None]:
         rows = np.flatnonzero(split == TRAIN)
-        return rows, None if samples.groups is None else samples.groups[rows]
+        return rows, None if table.groups is None else table.groups[rows]
 
     def carve(share: float, part: int) -> None:
         (rows, groups), role = left(), "test" if part == TEST else "validation"
-        if samples.times is None:
-            held = hold_out(y[rows], groups, share, seed)
+        if table.times is None:
+            held = target.hold_out(y[rows], groups, share, seed)
         else:
-            past, held = hold_out_future(samples.times[rows], share, options.gap, samples.sizes[rows])
+            past, held = hold_out_future(table.times[rows], share, options.gap, table.sizes[rows])
             split[rows[~past]] = UNUSED
-            if between := samples.count(rows[~past & ~held]):
+            if between := table.count(rows[~past & ~held]):
                 notes.append(f"{between:,} rows are left out to keep the past apart from the {role} rows.")
         split[rows[held]] = part
 
@@ -49,13 +57,13 @@ def split_of(
         carve(options.test_size, TEST)
     most = MOST_VAL_LOGITS // (int(y.max()) + 1)
     share = min(MOST_VAL_ROWS, most) / len(y)
-    if refit and samples.times is not None:
+    if refit and table.times is not None:
         rows = left()[0]
         periods = 1 if options.val_size else min(MOST_PERIODS, (folds + 1) // 2)
-        split[rows] = _periods(samples.times[rows], y[rows], samples.sizes[rows], periods, options.val_size, share)
-    elif folds > 1 and options.val_size is None and samples.times is None and len(y) <= most:
+        split[rows] = _periods(table.times[rows], y[rows], table.sizes[rows], periods, options.val_size, share)
+    elif folds > 1 and options.val_size is None and table.times is None and len(y) <= most:
         rows, groups = left()
-        split[rows] = deal(y[rows], groups, folds, seed)
+        split[rows] = target.folds(y[rows], groups, folds, seed)
     elif folds:
         carve(options.val_size or min(VAL_SHARE, share), part=0)
     if folds and split.max() < 0:
@@ -63,33 +71,6 @@ def split_of(
     if 1 < folds_in(split) < folds and not refit:  # members could not share so few
         split[split > 0] = TRAIN
     return split, notes
-
-
-def deal(y: np.ndarray, groups: np.ndarray | None, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold: stratified, with a group in one fold. A class of one row or group always trains."""
-    unit, stratum, size, order = _units(y, groups, seed)
-    order = order[np.lexsort((-size[order], stratum[order]))]
-    fold = np.empty(len(order), np.int8)
-    # Back and forth, so that the largest of each hand of groups does not always go to the same fold.
-    hand, seat = np.divmod(np.arange(len(order)), folds)
-    fold[order] = seat if groups is None else np.where(hand % 2, folds - 1 - seat, seat)
-    for label in np.flatnonzero(np.bincount(stratum) == 2):  # the turn of a hand can put a pair together
-        first, second = np.flatnonzero(stratum == label)
-        fold[second] = (fold[first] + 1) % folds if fold[first] == fold[second] else fold[second]
-    fold[np.bincount(stratum)[stratum] == 1] = TRAIN
-    return fold[unit]
-
-
-def hold_out(y: np.ndarray, groups: np.ndarray | None, share: float, seed: int) -> np.ndarray:
-    """A stratified mask of about `share` of the rows. A class with two rows or groups is on both sides."""
-    unit, stratum, size, order = _units(y, groups, seed)
-    order = order[np.argsort(stratum[order], kind="stable")]
-    held = np.zeros(len(order), bool)
-    for own in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
-        middles = np.cumsum(size[own]) - size[own] / 2
-        count = np.searchsorted(middles, share * size[own].sum())
-        held[own[: min(max(count, 1), len(own) - 1)]] = True
-    return held[unit]
 
 
 def hold_out_future(
@@ -165,19 +146,6 @@ def _past(times: np.ndarray, cut: Any, gap: str | float | None) -> np.ndarray:
     if not (past := times < cut - _duration(gap, times)).any():
         raise UsageError(f"--data.gap {gap} leaves no rows to train on: the times run from {times.min()} to {cut}.")
     return past
-
-
-def _units(y: np.ndarray, groups: np.ndarray | None, seed: int) -> tuple[np.ndarray, ...]:
-    """What moves as one: each row's unit, each unit's rarest class and size, and the units in random order.
-
-    scikit-learn's stratified group split takes a Python step for each group, and its others refuse tiny classes.
-    """
-    unit = np.arange(len(y)) if groups is None else pd.factorize(groups)[0]
-    size = np.bincount(unit)
-    rarity = np.argsort(np.argsort(np.bincount(y), kind="stable"))
-    stratum = np.full(len(size), len(rarity))
-    np.minimum.at(stratum, unit, rarity[y])
-    return unit, stratum, size, np.random.default_rng(seed).permutation(len(size))
 
 
 def _duration(gap: str | float | None, times: np.ndarray) -> np.timedelta64 | float:

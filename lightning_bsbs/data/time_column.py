@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from lightning_bsbs import tables
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.samples import Samples, times_if_clear
-from lightning_bsbs.inputs.table import named_columns, undeclared_columns
-from lightning_bsbs.tables.kinds.date import GENERATION, span_of
-from lightning_bsbs.tables.values import holds_dates, parse_dates, sample, unix_unit
+from lightning_bsbs.columns.encoder import plain_encoder
+from lightning_bsbs.columns.kinds.date import GENERATION, span_of
+from lightning_bsbs.read.copies import undeclared_columns
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.read.reading import Reading
+from lightning_bsbs.read.source import times_if_clear
+from lightning_bsbs.read.table import Table
+from lightning_bsbs.read.values import holds_dates, parse_dates, sample, unix_unit
 
 BIRTH = re.compile(r"(?i)birth|born|geb(?:urt|oorte|oren)|naiss|nac(?:im|ido)|nasc|(?<![a-z])(?:dob|bday)(?![a-z])")
 CLOCK = re.compile(r"(?i)time|date|epoch|(?<![a-z])(?:ts|dt|step|period|second|hour|day|week|month|year)(?![a-z])")
@@ -26,40 +28,40 @@ NOTABLE_IF_SORTED, NOTABLE = 0.03, 0.1
 is sorted by the column is most likely a log, which takes less evidence."""
 
 
-def with_time(samples: Samples, y: np.ndarray, options: DataOptions) -> Samples:
-    """The samples with the times of a column by which later rows are harder than shuffled ones, if there is one.
+def with_time(table: Table, y: np.ndarray, options: DataOptions) -> Table:
+    """The table with the times of a column by which later rows are harder than shuffled ones, if there is one.
 
     Args:
         y: Each row's class, or -1 for a row that is not to be looked at.
     """
-    frame = named_columns(samples)
-    if frame is None or options.time is not None or samples.times is not None:
-        return samples
+    frame = table.without_images
+    if frame.empty or options.time is not None or table.times is not None:
+        return table
     rows = _some_rows(y, min(MOST_ROWS, MOST_CELLS // frame.shape[1]))
     candidates = list(_candidates(frame[undeclared_columns(frame, options)], options.reading))[:MOST_CANDIDATES]
     if not candidates or len(rows) - np.bincount(y[rows]).max() < FEWEST_RARE_ROWS:
-        return samples
+        return table
     some = frame[undeclared_columns(frame, options, categorical=True)].take(rows)
-    x = tables.Encoder.fit(some, options.reading).transform(some, options.reading)
+    encoder = plain_encoder(some, options)
+    x = encoder.encode(encoder.bind(Table(some, table.origin.take(rows)), options.reading), options)
     for name, notable in candidates:
-        dated = dated_by(samples, name, options.reading)
+        dated = dated_by(table, name, options.reading)
         if dated.times is not None and (rise := _extra_loss(x, y[rows], dated.times[rows])) > notable:
             note = (
                 f"Column {name!r} is taken as --data.time, since later rows are harder than shuffled ones: a quick "
                 f"model's log loss is {rise:.0%} higher on them. To shuffle all the same, give --data.time none."
             )
-            return replace(dated, notes=(*samples.notes, note))
-    return samples
+            return replace(dated, notes=(*table.notes, note))
+    return table
 
 
-def dated_by(samples: Samples, name: str, reading: tables.Reading) -> Samples:
-    """The samples with the times in this column, if all its cells can be read. A row without one counts as earliest."""
-    frame = named_columns(samples)
-    times = None if frame is None or name not in frame else times_if_clear(frame[name], reading)
-    return samples if times is None else replace(samples, times=times, time_column=name)
+def dated_by(table: Table, name: str, reading: Reading) -> Table:
+    """The table with the times in this column, if all its cells can be read. A row without one counts as earliest."""
+    times = times_if_clear(table.frame[name], reading) if name in table.frame else None
+    return table if times is None else replace(table, times=times, time_column=name)
 
 
-def _candidates(frame: pd.DataFrame, reading: tables.Reading) -> Iterator[tuple[str, float]]:
+def _candidates(frame: pd.DataFrame, reading: Reading) -> Iterator[tuple[str, float]]:
     """The columns that may date the rows, with the rise in loss that each must show. Those by which the file is
     sorted come first.
     """

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -15,10 +15,9 @@ from onnx import TensorProto, helper
 from onnxscript import ir, opset20
 from torch import Tensor, nn
 
+from lightning_bsbs.columns.exporting import Exportable
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.export.nodes import ML, OWN, Nodes
-from lightning_bsbs.export.ports import Port
-from lightning_bsbs.inputs.rows import OneHot
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.wrappers import Boosted
 
@@ -31,36 +30,52 @@ OUTPUTS = ("prediction", "probabilities")
 class Flow(nn.Module):
     """The whole way, from numbers and codes to each row's class and probabilities."""
 
-    def __init__(self, predictor: Predictor, ports: list[Port], one_hot: OneHot, names: list[str]) -> None:
+    def __init__(self, predictor: Predictor, columns: list[Exportable], names: list[str]) -> None:
         super().__init__()
         self.net = deepcopy(predictor.net).eval()
         if isinstance(self.net, Boosted):
             self.net.done = self.net.count()
-        self.predictor, self.ports, self.one_hot, self.names = replace(predictor, net=self.net), ports, one_hot, names
+        self.predictor, self.encoder, self.names = replace(predictor, net=self.net), predictor.known_data.encoder, names
+        self.alike: dict[Hashable, list[Exportable]] = {}
+        for column in columns:
+            self.alike.setdefault(column.trace_key, []).append(column)
+        places = {id(column): own for column, own in self.encoder.placed}
+        traced = [place for own in self.alike.values() for column in own for place in places.get(id(column), ())]
+        self.order = np.argsort(traced).tolist()
+        """Where each feature of a row is among those that the groups of `alike` columns give."""
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
         inputs, predictor = dict(zip(self.names, tensors, strict=True)), self.predictor
-        columns, places = zip(*(output for port in self.ports for output in port.outputs(inputs)), strict=True)
-        x = torch.cat([own.to(getattr(torch, predictor.task.dtype)) for own in columns], 1)
-        x = x[:, np.argsort(np.concatenate(places)).tolist()] if places[0] else x
-        verdict, logits = predictor.verdict, predictor.logits(self.one_hot(x).to(next(self.net.parameters())))
-        log_probs = verdict.log_probs(logits.double())
-        return verdict.aim.choose(log_probs, verdict.rule, predictor.labels.positive, verdict.costs), log_probs.exp()
+        features = [own[0].trace(own, inputs) for own in self.alike.values()]
+        x = torch.cat([own.to(getattr(torch, predictor.summary.dtype)) for own in features], 1)
+        x = self.encoder.expand(x[:, self.order] if self.order else x)
+        calibrator, logits = predictor.calibrator, predictor.logits(x.to(next(self.net.parameters())))
+        log_probs = calibrator.log_probs(logits.double())
+        return calibrator.aim.choose(
+            log_probs, calibrator.rule, predictor.target.positive, calibrator.costs
+        ), log_probs.exp()
 
 
-def graph_of(predictor: Predictor, ports: list[Port], one_hot: OneHot, examples: dict[str, Any]) -> onnx.ModelProto:
-    lookups = {code: lookup for port in ports for code, lookup in port.lookups().items()}
+def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str, Any]) -> onnx.ModelProto:
+    lookups = {code: lookup for column in columns for code, lookup in column.lookups().items()}
     tensors = {name: torch.tensor(values[:7]) for name, values in examples.items() if values.dtype != object}
-    tensors |= {code: torch.zeros(7, dtype=torch.long) for code in lookups}
-    model = _traced(Flow(predictor, ports, one_hot, list(tensors)), list(tensors.values()))
-    graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.labels.names
+    tensors |= {code: torch.zeros(examples[one.source][:7].shape, dtype=torch.long) for code, one in lookups.items()}
+    model = _traced(Flow(predictor, columns, list(tensors)), list(tensors.values()))
+    graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.target.names
 
     before, after = Nodes(f"{OWN}before "), Nodes(f"{OWN}after ")
     rows = before.add("Shape", next(iter(examples)), end=1)
     given = before.never_empty(examples, rows)
-    if words := [lookup for lookup in lookups.values() if examples[lookup.source].dtype == object]:
-        cells = [before.lowered(given[one.source]) if one.lowered else given[one.source] for one in words]
-        given |= zip((one.source for one in words), before.evenly_spaced(cells), strict=True)
+    words = [lookup for lookup in lookups.values() if examples[lookup.source].dtype == object]
+    for shape in dict.fromkeys(examples[one.source].shape[1:] for one in words):
+        alike = [one for one in words if examples[one.source].shape[1:] == shape]
+        cells = [before.reshaped(given[one.source], ()) if shape else given[one.source] for one in alike]
+        cells = before.evenly_spaced(
+            [before.lowered(own) if one.lowered else own for one, own in zip(alike, cells, strict=True)]
+        )
+        given |= {
+            one.source: before.reshaped(own, shape) if shape else own for one, own in zip(alike, cells, strict=True)
+        }
     for name, traced in zip(tensors, graph.input, strict=True):
         if name in lookups:
             before.coded(given[lookups[name].source], lookups[name].codes, traced.name)

@@ -51,6 +51,10 @@ class Nodes:
             name: self.add("Concat", name, blanks[own.dtype, own.shape[1:]], axis=0) for name, own in inputs.items()
         }
 
+    def reshaped(self, cells: str, shape: tuple[int, ...]) -> str:
+        """The cells as rows of this shape."""
+        return self.add("Reshape", cells, np.array([-1, *shape]))
+
     def lowered(self, cells: str) -> str:
         """With small letters for A to Z, in the one locale that every machine has."""
         return self.add("StringNormalizer", cells, case_change_action="LOWER", locale="C")
@@ -73,7 +77,10 @@ class Nodes:
         return parts
 
     def coded(self, cells: str, codes: Mapping[Any, int], name: str) -> None:
-        """Give the `name` to each cell's code, which is 0 for a cell that has none."""
+        """Give the `name` to each cell's code, which is 0 for a cell that has none. Texts come `evenly_spaced`."""
+        codes = {
+            key: code for cell, code in codes.items() for key in (spaced(cell) if isinstance(cell, str) else [cell])
+        }
         keys = list(codes)
         given: dict[str, Any] = (
             {"keys_strings": keys}

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
-from lightning_bsbs.inputs.encoder import Encoder
-from lightning_bsbs.model.metrics import Outcome, log_odds
+from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.data.loader import scoring_loader
+from lightning_bsbs.data.rows import Rows
+from lightning_bsbs.data.splits import layout_of
+from lightning_bsbs.target.metrics import Outcome, log_odds
+
+if TYPE_CHECKING:
+    from lightning_bsbs.model.predictor import Predictor
 
 COMPARED_ROWS, FEWEST_ROWS = 2000, 20
 ALL_ROWS = 5000
@@ -20,19 +28,22 @@ WORDS = 3
 
 @dataclass(frozen=True)
 class Explainer:
+    """Finds what each column does to a model's answers, by giving it the values of usual rows."""
+
     log_probs: Callable[[np.ndarray], np.ndarray]
     """The model, on encoded rows."""
     encoder: Encoder
     usual: np.ndarray
     positive: int
-    by_teams: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    """The same where each row goes to one team of the members only. It takes each row's turn too."""
+    by_folds: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """The model where each row goes to one fold's members only, which is cheaper. It takes each row's turn too."""
 
     def drift(self, x: np.ndarray, name: object) -> list[str]:
         """A note for each column that has moved far. First come those that move the class `name` most."""
         if len(x) < FEWEST_ROWS or not len(self.usual):
             return []
-        changes, notes = self.encoder.changes(x, self.usual), []
+        drifts = ((column.name, column.drift(x[:, at], self.usual[:, at])) for column, at in self.encoder.placed)
+        changes, notes = {column: change for column, change in drifts if change}, []
         now = np.exp(self.log_probs(x)[:, self.positive]) if changes else np.zeros(1)
         for column, change in changes.items():
             mended, places = x.copy(), self.encoder.sources[column]
@@ -59,7 +70,7 @@ class Explainer:
         for row, label, sign, own in zip(rows, labels, signs, effects, strict=True):
             for place, column in enumerate(np.argsort(-sign * own, kind="stable")[:count]):
                 name, cell = names[column], values[names[column]][row]
-                words, without = self.encoder.without_words(name, cell, x[row])
+                words, without = self._without_words(name, cell, x[row])
                 if words:
                     strongest = np.argsort(sign * self._odds(without, np.full(len(words), label)))[:WORDS]
                     said = f"{name} has {', '.join(_quoted(words[at]) for at in strongest)}"
@@ -72,7 +83,7 @@ class Explainer:
         """`[rows, columns]`: Shapley values for each row's label, in log odds, against the usual rows.
 
         Each draw turns a usual row into the row, column by column in a random order, and the next one in its reverse.
-        Where there are too many rows for the most draws, the teams of members take turns at them.
+        Where there are too many rows for the most draws, the folds take turns at them.
         """
         sources, rng = list(self.encoder.sources.values()), np.random.default_rng(0)
         draws = int(np.clip(EVALUATIONS // max(1, len(x) * len(sources)), FEWEST_DRAWS, MOST_DRAWS))
@@ -102,12 +113,53 @@ class Explainer:
                     odds[drawn, row] = after
         return effects
 
+    def _without_words(self, name: str, cell: object, x: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """For a cell of text, some of its words, and for each the row's features `x` as they would be without it."""
+        for column, places in self.encoder.placed:
+            if column.name == name and (found := column.without_words(cell)):
+                rows = np.tile(x, (len(found[0]), 1))
+                rows[:, places] = found[1]
+                return found[0], rows
+        return [], x[:0]
+
     def _odds(self, x: np.ndarray, labels: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:
-        log_probs = self.by_teams(x, turns) if self.by_teams and turns is not None else self.log_probs(x)
+        log_probs = self.by_folds(x, turns) if self.by_folds and turns is not None else self.log_probs(x)
         odds = np.empty(len(x))
         for label in np.unique(labels):
             odds[labels == label] = log_odds(log_probs[labels == label], label)
         return odds
+
+
+def explainer_of(predictor: Predictor, part: Rows) -> Explainer | None:
+    """None for rows without named features. A fine-tuned model is explained by the frozen one that it started from."""
+    fitted, calibrator = predictor.fitted, predictor.calibrator
+    if not fitted or part.features is None or part.features.shape[1:] != fitted.usual.shape[1:]:
+        return None
+
+    def logits(x: np.ndarray, layout: np.ndarray) -> Tensor:
+        batches = scoring_loader(part.with_features(x, layout), members=predictor.members)
+        return predictor.infer(batches, len(layout)).double()
+
+    def log_probs(x: np.ndarray) -> np.ndarray:
+        return calibrator.log_probs(logits(x, np.arange(len(x))[None])).numpy()
+
+    def by_folds(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        folds, asked = calibrator.folds, calibrator.refits or calibrator.folds
+        layout, found = layout_of(folds - asked + turns % asked, folds), np.empty((len(x), predictor.summary.classes))
+        found[layout[layout >= 0]] = calibrator.held_out(logits(x, layout), layout)
+        return found
+
+    return Explainer(log_probs, fitted.encoder, fitted.usual, fitted.target.positive, by_folds)
+
+
+def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
+    """A note for each column whose values have moved far from those of training."""
+    if len(part.order) < FEWEST_ROWS or not (explainer := explainer_of(predictor, part)):
+        return []
+    truth = part.truth()
+    worth = round(truth.weights.sum() ** 2 / (truth.weights @ truth.weights))  # unequal weights tell less
+    some = part.order[truth.drawn(min(worth, COMPARED_ROWS), np.random.default_rng(0))]
+    return explainer.drift(part.matrix[some], predictor.target.names[explainer.positive])
 
 
 def _is_empty(cell: object) -> bool:

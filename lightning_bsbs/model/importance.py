@@ -3,9 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.data.parts import Part
-from lightning_bsbs.inputs.raw import table_of
-from lightning_bsbs.inputs.rows import TensorRows
+from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.selection.sampler import Draw
 
@@ -15,33 +13,33 @@ PASSES = 20
 """All columns together cost no more than so many passes over the held-out rows. Training has cost far more."""
 
 
-def importance(predictor: Predictor, part: Part) -> pd.DataFrame:
+def importance(predictor: Predictor, part: Rows) -> pd.DataFrame:
     """How far the log loss of held-out rows rises when a column gets the values of other rows. The largest first.
 
     It is empty where the rows have no columns, or too many for their number.
     """
-    rows, sources = table_of(part.rows), predictor.schema.encoder.sources if predictor.schema else {}
+    sources = part.encoder.sources
     size = min(MOST_ROWS, max(PASSES * len(part.order), MOST_ROWS * PASSES) // max(len(sources), 1))
-    if not (sources and isinstance(rows, TensorRows)) or size < FEWEST_ROWS:
+    if not sources or size < FEWEST_ROWS:
         return pd.DataFrame(columns=["column", "importance"])
     rng, truth = np.random.default_rng(0), part.truth()
     layout, weights = _sample(part, size, rng)
-    x, y = rows.x[layout.clip(0).ravel()], part.y[layout[layout >= 0]]
+    x, y = part.matrix[layout.clip(0).ravel()], part.y[layout[layout >= 0]]
     donors = rng.choice(part.order, len(x), p=truth.weights / truth.weights.sum())
 
     def shuffled(places: list[int]) -> np.ndarray:
         own = x.copy()
-        own[:, places] = rows.x[donors[:, None], np.array(places, int)]
+        own[:, places] = part.matrix[donors[:, None], np.array(places, int)]
         return own.reshape(*layout.shape, -1)
 
     def losses(columns: list[list[int]]) -> list[float]:
         """Several at once, since a wide network takes long to get ready for each batch."""
         variants = np.concatenate(list(map(shuffled, columns)), 1)
         places = np.arange(variants[..., 0].size).reshape(len(layout), -1)
-        own = TensorRows(variants.reshape(-1, *x.shape[1:]), np.zeros(places.size, int), rows.levels)
+        own = part.with_features(variants.reshape(-1, *x.shape[1:]))
         batches = (own[Draw(some.ravel())] for some in np.array_split(places, 1 + variants.size // BATCH_CELLS, axis=1))
         logits = predictor.infer(batches, len(layout)).chunk(len(columns), 1)
-        log_probs = (predictor.verdict.held_out(one, layout)[np.arange(len(y)), y] for one in logits)
+        log_probs = (predictor.calibrator.held_out(one, layout)[np.arange(len(y)), y] for one in logits)
         return [-float(np.average(one, weights=weights)) for one in log_probs]
 
     columns, step = [[], *sources.values()], max(1, min(BATCH_CELLS // x.size, MOST_ROWS // len(x)))
@@ -61,7 +59,7 @@ def lone_column(worth: pd.DataFrame, roc_auc: float) -> list[str]:
     ]
 
 
-def _sample(part: Part, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _sample(part: Rows, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A layout of about so many of the part's rows, in which only large classes are thinned, and their weights."""
     truth = part.truth()
     counts = np.bincount(truth.y)

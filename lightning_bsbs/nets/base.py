@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.stack import SideBySide, stack
+from lightning_bsbs.nets.training_set import TrainingSet
 from lightning_bsbs.nets.wrappers import as_logits
 
 FOLDS = 5
 
 
-class Block(NamedTuple):
+class FeatureBlock(NamedTuple):
     """A run of columns that a text or an image became."""
 
     width: int
@@ -29,12 +29,12 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class DataSummary:
     """What a network is built for."""
 
     shape: list[int]
     classes: int
-    levels: list[int] | None = None
+    cardinalities: list[int] | None = None
     """For a network that reads codes, each column's number of categories, or 0 for a number."""
     x: Tensor | None = None
     """Some training rows. None where the weights are about to be loaded from a checkpoint."""
@@ -43,16 +43,16 @@ class Task:
     dtype: str = "float32"
     normalised: bool = False
     """Whether the rows are image files, loaded with `images.NORMALISATION`."""
-    examples: Examples | None = None
+    training_set: TrainingSet | None = None
     """The labelled rows, where `x` is given and all of them are in memory."""
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[FeatureBlock] = ()
     """These come first in a row."""
     encoder: Any = None
     """What made the rows."""
     thinned: bool = False
     """Whether they are a sample of a long table."""
     earlier: nn.Module | None = None
-    """Members that were built for the same examples. What they found in them need not be searched for again."""
+    """Members that were built for the same training_set. What they found in them need not be searched for again."""
 
     def stored(self) -> dict[str, Any]:
         """What a checkpoint keeps."""
@@ -60,21 +60,26 @@ class Task:
         return {
             "shape": self.shape,
             "classes": self.classes,
-            "levels": self.levels,
+            "cardinalities": self.cardinalities,
             "dtype": self.dtype,
             "blocks": blocks,
         }
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> Task:
-        return replace(cls(**stored), blocks=[Block(*block) for block in stored["blocks"]], encoder=encoder)
+    def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> DataSummary:
+        return replace(cls(**stored), blocks=[FeatureBlock(*block) for block in stored["blocks"]], encoder=encoder)
 
-    def without_blocks(self) -> Task:
+    def without_blocks(self) -> DataSummary:
         if not (width := sum(block.width for block in self.blocks)):
             return self
-        x, examples = None if self.x is None else self.x[:, width:], self.examples and self.examples.beyond(width)
-        levels = self.levels and self.levels[width:]
-        return replace(self, shape=[self.shape[0] - width], levels=levels, x=x, examples=examples, blocks=())
+        x, training_set = (
+            None if self.x is None else self.x[:, width:],
+            self.training_set and self.training_set.beyond(width),
+        )
+        cardinalities = self.cardinalities and self.cardinalities[width:]
+        return replace(
+            self, shape=[self.shape[0] - width], cardinalities=cardinalities, x=x, training_set=training_set, blocks=()
+        )
 
     @property
     def rows(self) -> int:
@@ -110,7 +115,15 @@ class Recipe:
     """How many networks each member trains, one after the other, for `round_epochs` each."""
     round_epochs: int | None = None
     epoch_rows: int | None = None
-    """Where a pass takes long, an epoch is only so many real rows, none are resampled, and the rate is annealed."""
+    """Where a pass over the rows takes long, the most in an epoch."""
+    resamples: bool = True
+    """Whether the user's resampler applies."""
+    anneals: bool = False
+    """Whether the learning rate falls to 0 over the `epochs`, so that a run takes just that many."""
+
+    def stretched(self, factor: int) -> Recipe:
+        """The recipe for epochs of which so many make one pass, as after undersampling."""
+        return replace(self, epochs=self.epochs * factor, validate_every=self.validate_every * factor)
 
 
 class Network(ABC):
@@ -120,66 +133,71 @@ class Network(ABC):
     """Whether it takes a table's categories as codes, rather than as one-hot columns."""
     repeats_rows: ClassVar[bool] = False
     """Whether `forward(x, repeats)` gives the same rows to several members, more cheaply than copies would."""
+    runs_encoders: ClassVar[bool] = False
+    """Whether the pretrained encoders run within it, rather than once before it."""
     largest_side: ClassVar[int] = 224
     folds: ClassVar[int] = 1
     """How many folds the members of its recipe cross-fit."""
 
-    def settled(self, task: Task) -> Network:
-        """The same, with any setting that depends on the data filled in. This is what a checkpoint stores."""
+    def settled(self, summary: DataSummary) -> Network:
+        """The network with any setting that depends on the data filled in. This is what a checkpoint stores."""
         return self
 
-    def recipe(self, task: Task) -> Recipe:
+    def recipe(self, summary: DataSummary) -> Recipe:
         return Recipe()
 
     def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
         """The arguments of its members' `forward` for a training batch that has had noise added."""
         return (x,)
 
-    def refresh(self, net: nn.Module, examples: Examples) -> None:  # noqa: B027
+    def refresh(self, net: nn.Module, training_set: TrainingSet) -> None:  # noqa: B027
         """Make trained members ready to go on training, on rows that they were not built with."""
 
     @abstractmethod
-    def build(self, task: Task) -> nn.Module:
+    def build(self, summary: DataSummary) -> nn.Module:
         """One network, with fresh weights."""
 
-    def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
+    def members(self, summary: DataSummary, seeds: Sequence[int]) -> nn.Module:
         """One network for each seed, as a module from `[members * rows, ...]` to `[members * rows, classes]`."""
         nets = []
         for seed in seeds:
             with seeded(seed):
-                nets.append(self.build(task))
-        return nets[0] if len(nets) == 1 else stack(nets, task.example())
+                nets.append(self.build(summary))
+        return nets[0] if len(nets) == 1 else stack(nets, summary.example())
 
 
-class Given(Network):
+class UserModule(Network):
     """A user's module: itself `in_place`, or else copies of it with their trainable layers started afresh."""
 
     def __init__(self, net: nn.Module, in_place: bool = False) -> None:
         self.net, self.in_place = net, in_place
 
-    def settled(self, task: Task) -> Given:
+    def settled(self, summary: DataSummary) -> UserModule:
         """Run the module once, which also gives lazy layers their size."""
-        assert task.x is not None
+        assert summary.x is not None
         like = next(self.net.parameters(), None)
         require(like is not None, "The network's number of parameters", 0, "above 0")
-        x = task.x[:2].to(like) if task.x.is_floating_point() else task.x[:2].to(like.device)  # type: ignore[union-attr]
+        x = summary.x[:2].to(like) if summary.x.is_floating_point() else summary.x[:2].to(like.device)  # type: ignore[union-attr]
         try:
             with evaluating(self.net):
                 outputs = as_logits(self.net(x)).shape[1]
         except RuntimeError as error:
-            raise UsageError(f"The network cannot take rows of shape {tuple(task.shape)}: {error}") from error
+            raise UsageError(f"The network cannot take rows of shape {tuple(summary.shape)}: {error}") from error
         require(
-            outputs == task.classes, "The network's number of outputs", outputs, f"{task.classes}, one for each class"
+            outputs == summary.classes,
+            "The network's number of outputs",
+            outputs,
+            f"{summary.classes}, one for each class",
         )
         return self
 
-    def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
+    def members(self, summary: DataSummary, seeds: Sequence[int]) -> nn.Module:
         if not self.in_place:
-            return super().members(task, seeds)
+            return super().members(summary, seeds)
         # For rows in time, a copy validates, and the module itself trains on all rows.
         return self.net if len(seeds) == 1 else SideBySide([*(deepcopy(self.net) for _ in seeds[1:]), self.net])
 
-    def build(self, task: Task) -> nn.Module:
+    def build(self, summary: DataSummary) -> nn.Module:
         net = deepcopy(self.net)
         for layer in net.modules():
             own = list(layer.parameters(recurse=False))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-ONE_HOT_LEVELS = 64
+ONE_HOT_CATEGORIES = 64
 WHITENED_COLUMNS = 256
 
 
@@ -29,12 +29,17 @@ class TableFeatures(nn.Module):
     mean: Tensor
     gain: Tensor
 
-    def __init__(self, levels: Sequence[int], bins: int, spikes: int) -> None:
+    def __init__(self, cardinalities: Sequence[int], bins: int, spikes: int) -> None:
         super().__init__()
-        numbers = [i for i, count in enumerate(levels) if count == 0]
-        codes = [(i, code) for i, count in enumerate(levels) if count <= ONE_HOT_LEVELS for code in range(1, count)]
+        numbers = [i for i, count in enumerate(cardinalities) if count == 0]
+        codes = [
+            (i, code)
+            for i, count in enumerate(cardinalities)
+            if count <= ONE_HOT_CATEGORIES
+            for code in range(1, count)
+        ]
         n = len(numbers)
-        self.levels, self.spikes = levels, spikes if n else 0
+        self.cardinalities, self.spikes = cardinalities, spikes if n else 0
         column = numbers + [i for i in numbers for _ in range(bins)] + [i for i, _ in codes] + [0] * self.spikes
         buffers = {
             "numbers": torch.tensor(numbers, dtype=torch.long),
@@ -68,7 +73,7 @@ class TableFeatures(nn.Module):
         if len(self.numbers):
             values = x.T[self.numbers].contiguous()
             self._fit_ramps(self._fit_scaling(values))
-            for slot, (i, value) in enumerate(find_spikes(x, self.levels)[: self.spikes], start=1):
+            for slot, (i, value) in enumerate(find_spikes(x, self.cardinalities)[: self.spikes], start=1):
                 self.column[-slot], self.marked[-slot], self.gain[-slot] = i, value, 1.0
         self.mean += self(x[:2048]).mean(1, keepdim=True)
 
@@ -112,10 +117,10 @@ class TableFeatures(nn.Module):
             gains[i] = 4 / math.sqrt(len(knots) - 1)
 
 
-def find_spikes(x: Tensor, levels: Sequence[int]) -> list[tuple[int, float]]:
+def find_spikes(x: Tensor, cardinalities: Sequence[int]) -> list[tuple[int, float]]:
     """The column and value of each spike in the rows `x`, the most marked first."""
     found = []
-    for i in (i for i, count in enumerate(levels) if count == 0):
+    for i in (i for i, count in enumerate(cardinalities) if count == 0):
         values, counts = x[:, i].unique(return_counts=True)
         padded = nn.functional.pad(counts, (1, 1))
         excess = counts / (1 + padded[:-2] + padded[2:])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.nets.base import Network, Recipe, Task, channels_last
+from lightning_bsbs.nets.base import DataSummary, Network, Recipe, channels_last
 
 NORMALISATION = {
     3: torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1),
@@ -26,8 +26,8 @@ class SmallCNN(Network):
 
     largest_side = 96
 
-    def recipe(self, task: Task) -> Recipe:
-        rows = task.rows
+    def recipe(self, summary: DataSummary) -> Recipe:
+        rows = summary.rows
         batch_size = 32 if rows < 5000 else 64
         epochs = max(20, min(100, ceil(1500 * batch_size / rows)))
         return Recipe(
@@ -40,9 +40,9 @@ class SmallCNN(Network):
             patience=max(5, epochs // 4),
         )
 
-    def build(self, task: Task) -> nn.Module:
-        require(len(task.shape) == 3, "SmallCNN's input", task.shape, "images")
-        channels, side = task.shape[0], max(task.shape[1:])
+    def build(self, summary: DataSummary) -> nn.Module:
+        require(len(summary.shape) == 3, "SmallCNN's input", summary.shape, "images")
+        channels, side = summary.shape[0], max(summary.shape[1:])
         layers: list[nn.Module] = []
         for depth in range(10):
             width, stride = min(self.width * 2**depth, 8 * self.width), 2 if depth or side > 16 else 1
@@ -50,7 +50,7 @@ class SmallCNN(Network):
             channels, side = width, ceil(side / stride)
             if side <= 4:
                 break
-        head = [nn.Flatten(), nn.Dropout(0.2), nn.Linear(channels * side * side, task.classes)]
+        head = [nn.Flatten(), nn.Dropout(0.2), nn.Linear(channels * side * side, summary.classes)]
         return channels_last(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(side), *head))
 
 
@@ -82,32 +82,33 @@ class TorchVision(Network):
     def largest_side(self) -> int:  # type: ignore[override]
         return self.side or (self._weights.transforms().crop_size[0] if self.pretrained else Network.largest_side)
 
-    def settled(self, task: Task) -> TorchVision:
+    def settled(self, summary: DataSummary) -> TorchVision:
         if not self.pretrained:
             return self
         own = self._weights.transforms()
         # How the user's own tensors are scaled is not known.
-        figures = [list(own.mean), list(own.std)] if task.normalised else None
+        figures = [list(own.mean), list(own.std)] if summary.normalised else None
         return replace(self, side=self.largest_side, mean_and_std=self.mean_and_std or figures)
 
-    def recipe(self, task: Task) -> Recipe:
+    def recipe(self, summary: DataSummary) -> Recipe:
         return Recipe(batch_size=_BATCH, lr=1e-4 if self.pretrained else 1e-3, epochs=50, patience=8)
 
-    def build(self, task: Task) -> nn.Module:
-        require(len(task.shape) == 3, f"The input of {self.name}", task.shape, "images")
-        net = self._original(download=self.pretrained and task.x is not None)
+    def build(self, summary: DataSummary) -> nn.Module:
+        require(len(summary.shape) == 3, f"The input of {self.name}", summary.shape, "images")
+        net = self._original(download=self.pretrained and summary.x is not None)
         for head in _AUXILIARY.get(self.name, ()):
             setattr(net, head, None)
         name, last = [pair for pair in net.named_modules() if isinstance(pair[1], nn.Linear | nn.Conv2d)][-1]
         linear = isinstance(last, nn.Linear)
         net.set_submodule(
-            name, nn.Linear(last.in_features, task.classes) if linear else nn.Conv2d(last.in_channels, task.classes, 1)
+            name,
+            nn.Linear(last.in_features, summary.classes) if linear else nn.Conv2d(last.in_channels, summary.classes, 1),
         )
-        least, given = max(32, *self._weights.meta["min_size"]), self.side or min(task.shape[1:])
+        least, given = max(32, *self._weights.meta["min_size"]), self.side or min(summary.shape[1:])
         side = getattr(net, "image_size", None) or (least if given < least else self.side)
-        colours = _Renormalised(task.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
+        colours = _Renormalised(summary.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
         fitted = _Fitted(net, side, colours)
-        _follow_statistics(fitted, task)
+        _follow_statistics(fitted, summary)
         return fitted
 
     @property
@@ -145,16 +146,16 @@ def torchvision_names() -> list[str]:
     return models.list_models(models)
 
 
-def _follow_statistics(net: nn.Module, task: Task) -> None:
+def _follow_statistics(net: nn.Module, summary: DataSummary) -> None:
     """Start batch normalisation from some training rows, and let it keep up within an epoch.
 
     At torchvision's own pace that takes up to thousands of steps, during which a model predicts at chance.
     """
-    if task.x is not None and task.rows:
-        update_bn([task.x[:16].float()], net)
+    if summary.x is not None and summary.rows:
+        update_bn([summary.x[:16].float()], net)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = min(0.5, max(0.1, _BATCH / task.rows)) if task.rows else 0.1
+            layer.momentum = min(0.5, max(0.1, _BATCH / summary.rows)) if summary.rows else 0.1
 
 
 class _Renormalised(nn.Module):

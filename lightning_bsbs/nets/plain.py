@@ -6,7 +6,7 @@ from math import prod
 from torch import nn
 
 from lightning_bsbs.errors import require
-from lightning_bsbs.nets.base import Network, Task, channels_last
+from lightning_bsbs.nets.base import DataSummary, Network, channels_last
 
 
 @dataclass
@@ -16,13 +16,13 @@ class MLP(Network):
     hidden: list[int] = field(default_factory=lambda: [100, 30])
     dropout: float = 0.0
 
-    def build(self, task: Task) -> nn.Module:
-        layers: list[nn.Module] = [] if len(task.shape) == 1 else [nn.Flatten()]
-        width = prod(task.shape)
+    def build(self, summary: DataSummary) -> nn.Module:
+        layers: list[nn.Module] = [] if len(summary.shape) == 1 else [nn.Flatten()]
+        width = prod(summary.shape)
         for size in self.hidden:
             layers += [nn.Linear(width, size), nn.ReLU(), *([nn.Dropout(self.dropout)] if self.dropout else [])]
             width = size
-        return nn.Sequential(*layers, nn.Linear(width, task.classes))
+        return nn.Sequential(*layers, nn.Linear(width, summary.classes))
 
 
 @dataclass
@@ -35,18 +35,18 @@ class ConvNet(Network):
 
     largest_side = 32
 
-    def build(self, task: Task) -> nn.Module:
-        require(len(task.shape) == 3, "ConvNet's input", task.shape, "images")
+    def build(self, summary: DataSummary) -> nn.Module:
+        require(len(summary.shape) == 3, "ConvNet's input", summary.shape, "images")
         layers: list[nn.Module] = []
-        width = task.shape[0]
+        width = summary.shape[0]
         for size in self.channels:
             layers += [nn.Conv2d(width, size, 3), nn.ReLU()]
             width = size
-        width *= prod((side - 2 * len(self.channels)) // 2 for side in task.shape[1:])
+        width *= prod((side - 2 * len(self.channels)) // 2 for side in summary.shape[1:])
         head = [
             nn.Linear(width, self.hidden),
             nn.ReLU(),
             nn.Dropout(self.dropout),
-            nn.Linear(self.hidden, task.classes),
+            nn.Linear(self.hidden, summary.classes),
         ]
         return channels_last(nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), *head))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.nets.base import Block
+from lightning_bsbs.nets.base import FeatureBlock
 
 NOISE = 1.2
 """Noise on all columns alike acts as a ridge penalty. This is its spread, beside theirs."""
@@ -23,7 +23,7 @@ class Probes(nn.Module):
     spans: Tensor
     """`[blocks, width]`: 1 where a column is of the block."""
 
-    def __init__(self, blocks: Sequence[Block], classes: int, units: int, normal: Callable[..., Tensor]) -> None:
+    def __init__(self, blocks: Sequence[FeatureBlock], classes: int, units: int, normal: Callable[..., Tensor]) -> None:
         super().__init__()
         self.blocks, self.width, self.classes = blocks, sum(block.width for block in blocks), classes
         start = normal(classes + units, self.width)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_bsbs.nets.examples import Examples
+from lightning_bsbs.nets.training_set import TrainingSet
 
 CUTS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 """The quantiles at which a number is cut. A rare class often lives in a tail."""
@@ -16,12 +16,12 @@ CLEAR, CONVINCING = 3.0, 4.0
 """The evidence at which a column counts as telling, and at which it gets half of the full gain."""
 
 
-def column_evidence(examples: Examples, levels: Sequence[int]) -> Tensor:
+def column_evidence(training_set: TrainingSet, cardinalities: Sequence[int]) -> Tensor:
     """`[folds, columns]`: by how many standard deviations each column's link to the class exceeds chance."""
     evidence = []
-    for fold in range(len(examples.folds)):
-        rows, y = examples.sample(fold, MOST_CELLS // len(levels))
-        columns = zip(examples.x[rows].T, levels, strict=True)
+    for fold in range(len(training_set.folds)):
+        rows, y = training_set.sample(fold, MOST_CELLS // len(cardinalities))
+        columns = zip(training_set.x[rows].T, cardinalities, strict=True)
         evidence.append([_g_test(_coarse(values, count), y) for values, count in columns])
     return torch.tensor(evidence)
 
@@ -43,8 +43,8 @@ def belief(evidence: Tensor) -> Tensor:
     return odds / (1 + odds)
 
 
-def _coarse(values: np.ndarray, levels: int) -> np.ndarray:
-    if levels:
+def _coarse(values: np.ndarray, cardinalities: int) -> np.ndarray:
+    if cardinalities:
         return values.astype(np.int64).clip(max=MOST_CODES)
     cuts = np.quantile(values.astype(np.float64), CUTS)
     # A value so common that two cuts fall on it gets a cell of its own.

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.errors import require
-from lightning_bsbs.nets.base import FOLDS, Network, Recipe, Task
-from lightning_bsbs.nets.examples import Examples
-from lightning_bsbs.nets.features import ONE_HOT_LEVELS, TableFeatures, find_spikes
+from lightning_bsbs.nets.base import FOLDS, DataSummary, Network, Recipe
+from lightning_bsbs.nets.features import ONE_HOT_CATEGORIES, TableFeatures, find_spikes
 from lightning_bsbs.nets.probes import Probes
 from lightning_bsbs.nets.screening import column_evidence, column_gains
-from lightning_bsbs.nets.tallies import LONG, Tallies, tally_width
+from lightning_bsbs.nets.target_encoder import LONG, TargetEncoder, encoding_width
+from lightning_bsbs.nets.training_set import TrainingSet
 
 Effort = Literal["fast", "normal", "best"]
 EFFORTS = {"fast": (1, 0.5, 0.25), "normal": (4, 1.0, 1.0), "best": (12, 1.5, 4.0)}
@@ -27,7 +27,7 @@ MANY_ROWS = 300_000
 MANY_LOGITS = 10_000_000
 """And above this many rows times classes, since validation holds every member's logits."""
 EMBEDDING_WIDTH = 8
-RARE_ROWS_TO_A_LEVEL = 50
+RARE_ROWS_TO_A_CATEGORY = 50
 """With fewer, the embedding of a long table's column learns its rare rows by heart before the rest is learnt."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
@@ -38,7 +38,7 @@ class TableNet(Network):
     """The default for tables. Whatever is left at None is chosen from the table's size, width and class counts.
 
     Args:
-        effort: How much time to trade for quality. It mostly buys more members.
+        effort: How much time to trade for quality. Best differs from normal only on text and images.
         hidden: The widths of the hidden layers.
         bins: The pieces into which each number's range is cut.
         spikes: How many single values of numbers, such as a code of 999, get an indicator of their own.
@@ -66,12 +66,16 @@ class TableNet(Network):
         require(self.effort in EFFORTS, "effort", self.effort, "fast, normal or best")
         require((self.crosses or 0) >= 0, "crosses", self.crosses, "at least 0")
 
-    def settled(self, task: Task) -> TableNet:
-        task = task.without_blocks()
-        assert task.x is not None and task.counts is not None
-        counts, rows, numbers = task.counts[task.counts > 0], task.rows, _levels(task).count(0)
+    def settled(self, summary: DataSummary) -> TableNet:
+        summary = summary.without_blocks()
+        assert summary.x is not None and summary.counts is not None
+        counts, rows, numbers = summary.counts[summary.counts > 0], summary.rows, _cardinalities(summary).count(0)
         large, scarce = rows >= 20_000, counts.min() < 500
-        rare = int(rows - counts.max()) // max(len(counts) - 1, 1) if task.examples and _levels(task) else 0
+        rare = (
+            int(rows - counts.max()) // max(len(counts) - 1, 1)
+            if summary.training_set and _cardinalities(summary)
+            else 0
+        )
         chosen: dict[str, Any] = {
             "hidden": [96, 32] if scarce and not large else [64, 64],
             "bins": max(
@@ -79,34 +83,43 @@ class TableNet(Network):
             ),
             "spikes": min(256, rows // 100, int(rows - counts.max()) // 8),
             "dropout": 0.3 if scarce else 0.1,
-            "crosses": min(_affordable_crosses(task), rare // 12) if rare >= ROWS_TO_CROSS else 0,
+            "crosses": min(_affordable_crosses(summary), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
         }
-        if task.thinned and chosen["crosses"] and self.crosses is None:
-            chosen["embedded"] = max(ONE_HOT_LEVELS, rare // RARE_ROWS_TO_A_LEVEL)
-            chosen["crosses"] += sum(count > chosen["embedded"] for count in _levels(task))
-        if task.examples and task.examples.ids:
-            chosen["ids"], chosen["crosses"] = task.examples.ids, max(chosen["crosses"], 2 * len(task.examples.ids))
+        if summary.thinned and chosen["crosses"] and self.crosses is None:
+            chosen["embedded"] = max(ONE_HOT_CATEGORIES, rare // RARE_ROWS_TO_A_CATEGORY)
+            chosen["crosses"] += sum(count > chosen["embedded"] for count in _cardinalities(summary))
+        if summary.training_set and summary.training_set.ids:
+            chosen["ids"], chosen["crosses"] = (
+                summary.training_set.ids,
+                max(chosen["crosses"], 2 * len(summary.training_set.ids)),
+            )
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
-        chosen["spikes"] = min(chosen["spikes"], len(find_spikes(task.x.flatten(1).float(), _levels(task))))
+        chosen["spikes"] = min(
+            chosen["spikes"], len(find_spikes(summary.x.flatten(1).float(), _cardinalities(summary)))
+        )
         return replace(self, **chosen)
 
-    def recipe(self, task: Task) -> Recipe:
+    def recipe(self, summary: DataSummary) -> Recipe:
         """The epochs that the rows call for. What time is left goes to more members."""
         assert self.hidden and self.bins is not None and self.spikes is not None
-        most, length, work = EFFORTS[self.effort]
-        rows, levels = task.rows, _levels(task.without_blocks())
-        codes = sum(max(count - 1, 0) if count <= ONE_HOT_LEVELS else EMBEDDING_WIDTH for count in levels)
-        codes += (self.crosses or 0) * tally_width(task.classes)
-        codes += sum(block.width for block in task.blocks)
+        most, length, work = EFFORTS[self.effort if summary.blocks or self.effort == "fast" else "normal"]
+        rows, cardinalities = summary.rows, _cardinalities(summary.without_blocks())
+        codes = sum(max(count - 1, 0) if count <= ONE_HOT_CATEGORIES else EMBEDDING_WIDTH for count in cardinalities)
+        codes += (self.crosses or 0) * encoding_width(summary.classes)
+        codes += sum(block.width for block in summary.blocks)
         # The later layers and the activations cost about as much as 200 more features.
-        epoch = 0.8 * rows * (levels.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
+        epoch = (
+            0.8 * rows * (cardinalities.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
+        )
         affordable = work * WORK * max(1, rows / 100_000) / epoch
         epochs = max(3, round(min(length * min(100, 1100 / rows**0.4), affordable)))
-        if task.thinned or rows > MANY_ROWS or rows * task.classes > MANY_LOGITS:
+        if summary.thinned or rows > MANY_ROWS or rows * summary.classes > MANY_LOGITS:
             most = max(1, most // 4)
-        batch_size, every = min(1024, max(32 if task.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))), 1
-        if task.blocks:  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
+        batch_size, every = min(1024, max(32 if summary.blocks else 128, 2 ** round(math.log2(3 * math.sqrt(rows))))), 1
+        if (
+            summary.blocks
+        ):  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
             most, every = max(1, most // 4), min(5, math.ceil(64 * batch_size / rows))
             epochs = every * math.ceil(min(epochs, 30) / every)
         return Recipe(
@@ -125,55 +138,55 @@ class TableNet(Network):
     def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
         return x, 1, unnoised
 
-    def refresh(self, net: nn.Module, examples: Examples) -> None:
-        for tallies in _tallies_in(net):
-            tallies.count(examples.beyond(examples.x.shape[1] - len(tallies.quartiles)))
+    def refresh(self, net: nn.Module, training_set: TrainingSet) -> None:
+        for target_encoder in _target_encoders_in(net):
+            target_encoder.count(training_set.beyond(training_set.x.shape[1] - len(target_encoder.quartiles)))
 
-    def build(self, task: Task) -> nn.Module:
-        return self.members(task, [torch.initial_seed()])
+    def build(self, summary: DataSummary) -> nn.Module:
+        return self.members(summary, [torch.initial_seed()])
 
-    def members(self, task: Task, seeds: Sequence[int]) -> nn.Module:
+    def members(self, summary: DataSummary, seeds: Sequence[int]) -> nn.Module:
         assert self.bins is not None and self.spikes is not None
-        whole, task = task, task.without_blocks()
-        levels = _levels(task)
-        features = TableFeatures(levels, self.bins, self.spikes)
-        tallies = Tallies(len(levels), self.crosses, task.classes) if self.crosses else None
-        net = TableMembers(features, tallies, whole, seeds, self)
+        whole, summary = summary, summary.without_blocks()
+        cardinalities = _cardinalities(summary)
+        features = TableFeatures(cardinalities, self.bins, self.spikes)
+        target_encoder = TargetEncoder(len(cardinalities), self.crosses, summary.classes) if self.crosses else None
+        net = TableMembers(features, target_encoder, whole, seeds, self)
         if net.probes and whole.x is not None:
             net.probes.fit(whole.x[:, : net.probes.width].float())
-        if task.x is not None and task.counts is not None:
-            features.fit(task.x.flatten(1).float())
+        if summary.x is not None and summary.counts is not None:
+            features.fit(summary.x.flatten(1).float())
             features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
-            net.log_prior[:, 0] = (task.counts.clamp(min=1) / task.counts.sum()).log()
-        if task.earlier and tallies:
-            tallies.load_state_dict(_tallies_in(task.earlier)[0].state_dict())
-        elif task.examples and tallies:
-            tallies.fit(task.examples, levels, task.thinned)
-        if task.examples and self.screening:
-            net.screen(column_evidence(task.examples, levels))
+            net.log_prior[:, 0] = (summary.counts.clamp(min=1) / summary.counts.sum()).log()
+        if summary.earlier and target_encoder:
+            target_encoder.load_state_dict(_target_encoders_in(summary.earlier)[0].state_dict())
+        elif summary.training_set and target_encoder:
+            target_encoder.fit(summary.training_set, cardinalities, summary.thinned)
+        if summary.training_set and self.screening:
+            net.screen(column_evidence(summary.training_set, cardinalities))
         return net
 
 
-def _tallies_in(net: nn.Module) -> list[Tallies]:
-    return [module for module in net.modules() if isinstance(module, Tallies)]
+def _target_encoders_in(net: nn.Module) -> list[TargetEncoder]:
+    return [module for module in net.modules() if isinstance(module, TargetEncoder)]
 
 
-def _levels(task: Task) -> list[int]:
-    return task.levels or [0] * math.prod(task.shape)
+def _cardinalities(summary: DataSummary) -> list[int]:
+    return summary.cardinalities or [0] * math.prod(summary.shape)
 
 
-def _affordable_crosses(task: Task) -> int:
-    """Training keeps each row's tallies, so a long table affords fewer, and only for values that repeat."""
-    assert task.x is not None
-    most = min(128, max(16, 4_500_000 // task.rows)) // tally_width(task.classes)
-    if task.rows < LONG and not task.thinned:
+def _affordable_crosses(summary: DataSummary) -> int:
+    """Training keeps each row's target_encoder, so a long table affords fewer, and only for values that repeat."""
+    assert summary.x is not None
+    most = min(128, max(16, 4_500_000 // summary.rows)) // encoding_width(summary.classes)
+    if summary.rows < LONG and not summary.thinned:
         return most
-    repeating = sum(len(column.unique()) < len(column) / 2 for column in task.x.flatten(1).T)
+    repeating = sum(len(column.unique()) < len(column) / 2 for column in summary.x.flatten(1).T)
     return min(most, repeating**2)
 
 
 class TableMembers(nn.Module):
-    """Independent networks over shared `TableFeatures`, and the `Tallies` of their own training rows.
+    """Independent networks over shared `TableFeatures`, and the `TargetEncoder` of their own training rows.
 
     Weights have unit scale and are divided by the root of their fan-in when used, so one learning rate suits all
     parameters and all tables. Every hidden layer feeds the output: the shallow path is the better one on few rows.
@@ -186,24 +199,31 @@ class TableMembers(nn.Module):
     wide: Tensor
 
     def __init__(
-        self, features: TableFeatures, tallies: Tallies | None, task: Task, seeds: Sequence[int], settings: TableNet
+        self,
+        features: TableFeatures,
+        target_encoder: TargetEncoder | None,
+        summary: DataSummary,
+        seeds: Sequence[int],
+        settings: TableNet,
     ) -> None:
         super().__init__()
         assert settings.hidden and settings.dropout is not None
         hidden, embedded = settings.hidden, math.inf if settings.embedded is None else settings.embedded
-        levels, classes = _levels(task.without_blocks()), task.classes
+        cardinalities, classes = _cardinalities(summary.without_blocks()), summary.classes
         generators, members = [torch.Generator().manual_seed(seed) for seed in seeds], len(seeds)
 
         def normal(*shape: int) -> Tensor:
             return torch.stack([torch.randn(shape, generator=generator) for generator in generators])
 
-        self.features, self.tallies, self.dropout = features, tallies, settings.dropout
-        wide = [column for column, count in enumerate(levels) if ONE_HOT_LEVELS < count <= embedded]
+        self.features, self.target_encoder, self.dropout = features, target_encoder, settings.dropout
+        wide = [column for column, count in enumerate(cardinalities) if ONE_HOT_CATEGORIES < count <= embedded]
         wide = [column for column in wide if column not in (settings.ids or ())]
         self.register_buffer("wide", torch.tensor(wide, dtype=torch.long))
         # Zeros, so that a category that a member never trains on says nothing.
-        self.embeddings = nn.ParameterList(torch.zeros(members, EMBEDDING_WIDTH, levels[column]) for column in wide)
-        inputs = len(features.column) + EMBEDDING_WIDTH * len(wide) + (tallies.width if tallies else 0)
+        self.embeddings = nn.ParameterList(
+            torch.zeros(members, EMBEDDING_WIDTH, cardinalities[column]) for column in wide
+        )
+        inputs = len(features.column) + EMBEDDING_WIDTH * len(wide) + (target_encoder.width if target_encoder else 0)
         self.scale = nn.Parameter(torch.ones(members, 1, inputs))
         # A cubed scale lets a few features take over, as a tree's splits do; a plain one keeps many weak ones.
         sparse = torch.tensor([seed // FOLDS % 2 == 0 for seed in seeds])
@@ -215,7 +235,7 @@ class TableMembers(nn.Module):
         self.heads = nn.ParameterList(0.1 * normal(classes, width) for width in hidden)
         self.offset = nn.Parameter(torch.zeros(members, classes, 1))
         self.register_buffer("log_prior", torch.zeros(classes, 1))
-        self.probes = Probes(task.blocks, classes, hidden[0], normal) if task.blocks else None
+        self.probes = Probes(summary.blocks, classes, hidden[0], normal) if summary.blocks else None
 
     def screen(self, evidence: Tensor) -> None:
         """Scale each column's features by the `[folds, columns]` evidence that it bears on the class."""
@@ -259,8 +279,8 @@ class TableMembers(nn.Module):
         # Scaling the weights, not the features, spares a gradient for every feature of every row.
         weight = self.weights[0] * (self.scale**self.power * (gain / math.sqrt(max(1, x.shape[1]))))
         h, private = self.biases[0], self._embedded(x, repeats)
-        if self.tallies and self.tallies.has_counts:
-            private.append(self.tallies(counted.unflatten(0, (members // repeats, -1)), self.number))
+        if self.target_encoder and self.target_encoder.has_counts:
+            private.append(self.target_encoder(counted.unflatten(0, (members // repeats, -1)), self.number))
         # ONNX takes no empty matrix. But DDP wants every parameter used, and idle columns must still give each row.
         if shared or self.training or (x.shape[1] and not private):
             h = self._shared(x, repeats, weight[..., :shared] if shared < weight.shape[2] else weight)

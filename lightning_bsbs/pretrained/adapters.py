@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.pretrained.backbone import Detour, linears_in
+from lightning_bsbs.pretrained.backbone import LayerHook, linears_in
 
 RANK = 8
 KEPT_BYTES = 2**32
 """Of the training rows' activations below the first layer that learns."""
-Embed = Callable[[Sequence[Tensor], Callable[[list[int]], Detour]], Tensor]
-"""Encodes items in groups, each on the detour for its places among them."""
+Embed = Callable[[Sequence[Tensor], Callable[[list[int]], LayerHook]], Tensor]
+"""Encodes items in groups, each on the hook for its places among them."""
 
 
 class Adapters(nn.Module):
@@ -52,7 +52,7 @@ class Adapters(nn.Module):
 
 
 @dataclass
-class _Recorded(Detour):
+class _Recorded(LayerHook):
     last: int
     keys: list[bytes]
     found: dict[bytes, tuple[Tensor, bool]]
@@ -69,7 +69,7 @@ class _Recorded(Detour):
 
 
 @dataclass
-class _Adapted(Detour):
+class _Adapted(LayerHook):
     adapters: Adapters
     members: Tensor
     below: list[tuple[Tensor, bool]]

@@ -17,7 +17,7 @@ from lightning_bsbs.errors import UsageError
 from lightning_bsbs.support.torch_internals import cpu_has_bfloat16
 
 
-class Detour:
+class LayerHook:
     """A way through an encoder's stack of layers. This one changes nothing."""
 
     def layer(self, number: int, compute: Callable[[], Any]) -> Any:
@@ -27,7 +27,7 @@ class Detour:
         return output
 
 
-_DETOUR: ContextVar[Detour] = ContextVar("detour")
+_HOOK: ContextVar[LayerHook] = ContextVar("hook")
 _FLOAT32: ContextVar[bool] = ContextVar("float32", default=False)
 _LOADED: WeakValueDictionary[tuple[str, str], Backbone] = WeakValueDictionary()
 _BUILDING = Lock()
@@ -54,12 +54,12 @@ class Backbone:
         """Its name and revision, for people."""
         return f"{self.name} (revision {self.revision[:12]})" if self.revision else self.name
 
-    def run(self, tower: str, detour: Detour, **inputs: Any) -> Any:
+    def run(self, tower: str, hook: LayerHook, **inputs: Any) -> Any:
         """The outputs of the model's `tower`, "text" or "vision", on the device of the inputs."""
         device = next(iter(inputs.values())).device
         module, dtype = self.module(tower, device), _dtype(device)
         inputs = {k: v.to(dtype) if isinstance(v, Tensor) and v.is_floating_point() else v for k, v in inputs.items()}
-        token = _DETOUR.set(detour)
+        token = _HOOK.set(hook)
         # The backward pass of a CPU's fused attention is several times as slow as the plain one's.
         attention = sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" and torch.is_grad_enabled() else nullcontext()
         try:
@@ -68,7 +68,7 @@ class Backbone:
         except (TypeError, ValueError) as error:
             raise UsageError(f"The encoder {self.name} cannot read this {tower} input: {error}") from error
         finally:
-            _DETOUR.reset(token)
+            _HOOK.reset(token)
 
     def layers(self, tower: str) -> list[nn.Module]:
         """Its stack of like layers, as a transformer has. Without one it cannot be fine-tuned."""
@@ -177,8 +177,8 @@ def linears_in(layers: Sequence[nn.Module], first: int = 0) -> dict[str, nn.Line
 
 
 def _through_layer(number: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return _DETOUR.get().layer(number, partial(forward, *args, **kwargs))
+    return _HOOK.get().layer(number, partial(forward, *args, **kwargs))
 
 
 def _through_linear(name: str, linear: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    return _DETOUR.get().linear(name, inputs[0], output)
+    return _HOOK.get().linear(name, inputs[0], output)

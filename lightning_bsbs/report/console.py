@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.report.summary import decimals
+from lightning_bsbs.target.metrics import Outcome
 
 SHOWN_COLUMNS = 5
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_bsbs.model.metrics import Outcome, sweep
+from lightning_bsbs.target.metrics import Outcome, sweep
 
 POINTS = 300
 

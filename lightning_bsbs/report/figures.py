@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightning_bsbs.model.metrics import Outcome, confusion, ranked_classes
 from lightning_bsbs.report.curves import calibration, precision_recall, roc
+from lightning_bsbs.target.metrics import Outcome, confusion, ranked_classes
 
 MOST_CURVES, MOST_CELLS = 10, 30
 STYLE: Any = {

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.model.decision import Aim
-from lightning_bsbs.model.metrics import LOWER_IS_BETTER, Outcome, of_decisions
 from lightning_bsbs.report.summary import decimals, difference
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.metrics import LOWER_IS_BETTER, Outcome, of_decisions
 
 AIM_METRICS = {
     "f1_macro": "f1_macro",

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_bsbs.model.metrics import Outcome
+from lightning_bsbs.target.metrics import Outcome
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 MOST_LISTED, MOST_COLUMNS, LONGEST_CELL = 1000, 50, 200
@@ -45,10 +45,10 @@ class HardRows(Callback):
             held: The outcome on the validation rows.
             important: The columns whose cells come first.
         """
-        train, names = self.data.prepared.train, self.data.prepared.schema.labels.names
+        train, names = self.data.prepared.train, self.data.prepared.fitted.target.names
         chances = self.label_probabilities(held)
         rows = np.flatnonzero(~np.isnan(chances))
-        chances, y, sizes = chances[rows], train.y[rows], train.samples.sizes[rows]
+        chances, y, sizes = chances[rows], train.y[rows], train.table.sizes[rows]
         usual = (np.bincount(y, sizes * chances) / np.bincount(y, sizes).clip(1e-300))[y]
         top = suspects(chances, usual, y)[:MOST_LISTED]
         table = train.whereabouts(rows[top], names)
@@ -66,7 +66,7 @@ class HardRows(Callback):
         train, val = self.data.prepared.train, self.data.prepared.val
         losses, seen = np.full((len(train.y), 2), np.nan), np.flatnonzero(self.visits)
         losses[seen, 0] = self.sums[seen] / self.visits[seen]
-        if held and val and val.rows is train.rows:
+        if held and val and val.table is train.table:
             losses[val.order, 1] = -held.log_probs[np.arange(len(held.y)), held.y]
         return np.exp(-pd.DataFrame(losses).mean(axis=1).to_numpy())
 

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from lightning_bsbs.inputs.image_files import decode, gain_for
-from lightning_bsbs.model.metrics import Outcome, flagged, score
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.read.image_files import decode, gain_for
 from lightning_bsbs.report.pages import as_url, page
 from lightning_bsbs.report.summary import decimals
+from lightning_bsbs.target.metrics import Outcome, flagged, score
 
 SHOWN_ROWS, SHOWN_COLUMNS = 20, 12
 
@@ -44,8 +44,8 @@ def render(
     hard_rows: pd.DataFrame | None = None,
 ) -> str:
     """The verdict is that of the last section. `source` names the data."""
-    names, schema = predictor.labels.names, predictor.schema
-    positive, target = names[sections[-1].outcome.positive], schema.roles.get("target") if schema else None
+    names, fitted = predictor.target.names, predictor.fitted
+    positive, target = names[sections[-1].outcome.positive], fitted.roles.get("target") if fitted else None
     suspects = pd.DataFrame() if hard_rows is None else hard_rows.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]
     return page(
         "run",
@@ -61,7 +61,7 @@ def render(
         importance=None if importance is None else importance.head(SHOWN_ROWS),
         suspects=None if hard_rows is None else suspects.astype(object).fillna("").to_dict("records"),
         pictures=list(map(_thumbnail, suspects.file)) if list(suspects)[:1] == ["file"] else [],
-        encoders=list(dict.fromkeys(vector.backbone.label for vector in schema.encoder.pretrained)) if schema else [],
+        encoders=list(dict.fromkeys(column.backbone.label for column in fitted.encoder.embeddings)) if fitted else [],
     )
 
 

@@ -6,22 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs import tables
-from lightning_bsbs.data.parts import Part
-from lightning_bsbs.model.metrics import Outcome, flagged, score
+from lightning_bsbs.data.rows import Rows
+from lightning_bsbs.read.reading import Reading
+from lightning_bsbs.read.spelling import case_counts, spellings
+from lightning_bsbs.read.values import parse_numbers, unix_unit
 from lightning_bsbs.report.summary import intervals
-from lightning_bsbs.tables.values import unix_unit
+from lightning_bsbs.target.metrics import Outcome, flagged, score
 
 MOST_VALUES, MOST_PERIODS = 20, 5
 Subgroup = tuple[str, str, np.ndarray]
 """A column, one of its values, and the places of those rows among the scored ones."""
 
 
-def slices(part: Part, reading: tables.Reading) -> list[Subgroup]:
+def slices(part: Rows, reading: Reading) -> list[Subgroup]:
     """The subgroups of each column that the part's rows carry."""
-    if (carried := part.samples.carried) is None:
+    if (carried := part.table.carried) is None:
         return []
-    sizes = part.samples.sizes[part.order]
+    sizes = part.table.sizes[part.order]
     return [
         (str(name), value, rows)
         for name, column in carried.take(part.order).items()
@@ -29,14 +30,14 @@ def slices(part: Part, reading: tables.Reading) -> list[Subgroup]:
     ]
 
 
-def periods(part: Part) -> list[Subgroup]:
+def periods(part: Rows) -> list[Subgroup]:
     """The part's folds if it has several, and else up to five stretches of time with about as many rows each."""
-    if part.samples.times is None:
+    if part.table.times is None:
         return []
-    times, period = part.samples.times[part.order], np.nonzero(part.layout >= 0)[0]
+    times, period = part.table.times[part.order], np.nonzero(part.layout >= 0)[0]
     if not np.ptp(period):
         moment, shares = np.unique(times, return_inverse=True)[1], np.arange(1, MOST_PERIODS) / MOST_PERIODS
-        cuts = np.quantile(moment, shares, weights=part.samples.sizes[part.order], method="inverted_cdf")
+        cuts = np.quantile(moment, shares, weights=part.table.sizes[part.order], method="inverted_cdf")
         period = np.searchsorted(cuts.clip(max=moment.max() - 1), moment)
     places = [np.flatnonzero(period == own) for own in np.unique(period)]
     ends = _spelled(np.array([(times[rows].min(), times[rows].max()) for rows in places]))
@@ -52,7 +53,7 @@ def known_and_new(outcome: Outcome, column: str | None) -> list[Subgroup]:
     return [(column, f"known {column}", np.flatnonzero(~new)), (column, f"new {column}", np.flatnonzero(new))]
 
 
-def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Part, names: Sequence[Any]) -> pd.DataFrame:
+def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Rows, names: Sequence[Any]) -> pd.DataFrame:
     """A row for each subgroup of the outcome on a part.
 
     A score that needs rows of the class of interest is NaN in a subgroup without any.
@@ -68,7 +69,7 @@ def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Part,
         row = {
             "column": column,
             "value": value,
-            "rows": part.samples.count(part.order[rows]),
+            "rows": part.table.count(part.order[rows]),
             "share": own.truth.mix(len(names))[own.positive],
             "flagged": flagged(own),
         }
@@ -93,13 +94,13 @@ def _spelled(ends: np.ndarray) -> list[list[str]]:
     return np.strings.replace(texts, "T", " ").tolist()
 
 
-def _subgroups(column: pd.Series, sizes: np.ndarray, reading: tables.Reading) -> Iterator[tuple[str, np.ndarray]]:
+def _subgroups(column: pd.Series, sizes: np.ndarray, reading: Reading) -> Iterator[tuple[str, np.ndarray]]:
     """Its values, merged as a category's are. Many numbers go by quartile, and of other values the rarest as one."""
-    codes, keys = tables.spellings(column, tables.case_counts(column))
+    codes, keys = spellings(column, case_counts(column))
     typed = column.astype(str).groupby(codes).first().str.strip()
     values = pd.Series(typed[codes].to_numpy()).where(np.array(keys)[codes] != "", "(empty)")
     if len(typed) > MOST_VALUES:
-        numbers = tables.parse_numbers(column, reading.decimal)
+        numbers = parse_numbers(column, reading.decimal)
         if numbers.share > 0.9:
             known = pd.Series(numbers.values).dropna()
             cuts = np.quantile(known, [0.25, 0.5, 0.75], weights=sizes[known.index], method="inverted_cdf")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.model.decision import Aim
-from lightning_bsbs.model.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.metrics import HEADLINE, Outcome, of_decisions, ranked_classes, score
 
 FEWEST_RESAMPLES, RESAMPLES = 40, 200
 MOST_RANKED = 20_000_000

@@ -25,13 +25,13 @@ WORTH_PROCESSES = 30.0
 """The estimated seconds from which worker processes pay. Starting them takes several."""
 SLEEPING_THREADS = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 """Workers keep all their threads, whose number decides rounding and ties. So idle ones must leave the cores free."""
-Task = tuple[np.ndarray, list[Step], int]
+Request = tuple[np.ndarray, list[Step], int]
 """Some rows, their steps and a seed."""
 
 
-def resample_each(x: np.ndarray | None, y: np.ndarray, tasks: Sequence[Task], **options: Any) -> list[Resampled]:
+def resample_each(x: np.ndarray | None, y: np.ndarray, tasks: Sequence[Request], **options: Any) -> list[Resampled]:
     """`resample` for each task. Slow ones run side by side."""
-    columns = 0 if x is None else width(prod(x.shape[1:]), options.get("levels"))
+    columns = 0 if x is None else width(prod(x.shape[1:]), options.get("cardinalities"))
     jobs = _jobs([(steps, np.bincount(y[rows])) for rows, steps, _ in tasks], columns, options.get("names"))
     run = partial(_resample_task, x, y, options)
     if jobs == 1:
@@ -45,7 +45,7 @@ def resample_each(x: np.ndarray | None, y: np.ndarray, tasks: Sequence[Task], **
         workers.shutdown(kill_workers=True)
 
 
-def _resample_task(x: np.ndarray | None, y: np.ndarray, options: dict[str, Any], task: Task) -> Resampled:
+def _resample_task(x: np.ndarray | None, y: np.ndarray, options: dict[str, Any], task: Request) -> Resampled:
     rows, steps, seed = task
     return resample(None if x is None else x[rows], y[rows], steps, seed=seed, **options)
 
@@ -72,7 +72,7 @@ def resample(
     spec: Any,
     *,
     seed: int,
-    levels: Sequence[int] | None = None,
+    cardinalities: Sequence[int] | None = None,
     interpolate: bool = False,
     names: Sequence[object] | None = None,
     cache: bool = True,
@@ -84,8 +84,8 @@ def resample(
         y: Class codes from 0.
         spec: Anything that `parse` takes.
         seed: Seeds each resampler that has no `random_state` of its own.
-        levels: For each column, its number of category codes, or 0 for a number. By default, the columns with only
-            two values are categories.
+        cardinalities: For each column, its number of category codes, or 0 for a number. By default, the columns with
+            only two values are categories.
         interpolate: Give `x` to the resampler as it is, and let it interpolate categories, as the paper does.
         names: The classes' names, for messages.
         cache: Whether slow results are kept on disk.
@@ -93,20 +93,22 @@ def resample(
     y = np.asarray(y, np.int64)
     shape = (0,) if x is None else x.shape[1:]
     flat = np.empty((len(y), 0), np.float32) if x is None else x.reshape(len(x), int(np.prod(shape)))
-    if len(flat) != len(y) or (x is not None and levels is not None and len(levels) != flat.shape[1]):
-        raise UsageError(f"x has shape {flat.shape}, which must match the {len(y)} labels and the levels {levels}.")
+    if len(flat) != len(y) or (x is not None and cardinalities is not None and len(cardinalities) != flat.shape[1]):
+        raise UsageError(
+            f"x has shape {flat.shape}, which must match the {len(y)} labels and the cardinalities {cardinalities}."
+        )
     counts = np.bincount(y)
     names = _names(counts, names)
     steps = [part for step in parse(spec) for part in _parts(step)]
     result = Resampled(np.arange(len(y)), np.empty((0, flat.shape[1]), np.float32), y[:0], y[:0], [])
     if steps and np.count_nonzero(counts) < 2:
         result, steps = replace(result, notes=["Nothing was resampled: there is only one class."]), []
-    columns = flat.shape[1] if interpolate else width(flat.shape[1], levels)
+    columns = flat.shape[1] if interpolate else width(flat.shape[1], cardinalities)
     _refuse_what_cannot_work(steps, flat, counts, columns, names)
 
     @once
     def space(scaled: bool) -> Space:
-        return Space(flat, levels, scaled and len(shape) == 1)
+        return Space(flat, cardinalities, scaled and len(shape) == 1)
 
     for position, step in enumerate(steps):
         from lightning_bsbs.resampling.job import Job

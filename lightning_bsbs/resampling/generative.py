@@ -121,13 +121,13 @@ class _GenerativeOverSampler(BaseEstimator):
         return rows, np.asarray(y)[self.sample_indices_]
 
     def _grown(self, X: Any, y: np.ndarray) -> Any:
-        x, levels = _numbers(X) if isinstance(X, pd.DataFrame) else (X, None)
+        x, cardinalities = _numbers(X) if isinstance(X, pd.DataFrame) else (X, None)
         require_finite(x, type(self).__name__)
         wanted = [(np.flatnonzero(y == label), count) for label, count in self.sampling_strategy_.items() if count]
         self.sample_indices_ = np.arange(len(y))
         if not wanted:
             return X.copy()
-        space = Space(x, levels)
+        space = Space(x, cardinalities)
         real = [space.encode(x[rows]) for rows, _ in wanted]
         made = self._generate(real, [count for _, count in wanted])
         source = np.concatenate([rows[nearest(*pair)] for (rows, _), *pair in zip(wanted, made, real, strict=True)])
@@ -219,10 +219,10 @@ class GANOverSampler(_GenerativeOverSampler):
 
 
 def _numbers(frame: pd.DataFrame) -> tuple[np.ndarray, list[int]]:
-    """A frame as numbers and category codes, with each column's number of levels."""
-    columns, levels = [], []
+    """A frame as numbers and category codes, with each column's cardinality."""
+    columns, cardinalities = [], []
     for _, column in frame.items():
         number = column.dtype.kind in "fiu" and column.nunique(dropna=False) > 2
         columns.append(column.to_numpy(float, na_value=np.nan) if number else pd.factorize(column)[0] + 1)
-        levels.append(0 if number else columns[-1].max() + 1)
-    return np.column_stack(columns).astype(float), levels
+        cardinalities.append(0 if number else columns[-1].max() + 1)
+    return np.column_stack(columns).astype(float), cardinalities

@@ -28,18 +28,19 @@ class Resampled:
 class Space:
     """Standardised numbers, with any two categories as far apart as two typical numbers.
 
-    `levels` gives each column's number of categories, 0 for a number. Without it, two-valued columns are categories.
+    `cardinalities` gives each column's number of categories, 0 for a number. Without it, two-valued
+    columns are categories.
     Unless `scaled`, resamplers see the columns as they are.
     """
 
-    def __init__(self, x: np.ndarray, levels: Sequence[int] | None, scaled: bool = True) -> None:
-        self.levels = np.array(levels if levels is not None and scaled else [0] * x.shape[1])
+    def __init__(self, x: np.ndarray, cardinalities: Sequence[int] | None, scaled: bool = True) -> None:
+        self.cardinalities = np.array(cardinalities if cardinalities is not None and scaled else [0] * x.shape[1])
         sample = x[:: max(1, len(x) // 1024)].astype(np.float64)
         self.centre, self.scale = sample.mean(axis=0), sample.std(axis=0)
-        self.category = np.zeros(x.shape[1], bool) if levels is None else np.array(levels) > 0
+        self.category = np.zeros(x.shape[1], bool) if cardinalities is None else np.array(cardinalities) > 0
         # Only a column that looks two-valued or constant in the sample needs a pass over all its rows.
         unsure = np.flatnonzero(_two_valued(sample) & ~self.category)
-        if levels is None:
+        if cardinalities is None:
             self.category[unsure] = _two_valued(x.take(unsure, axis=1))
         flags, numbers = unsure[self.category[unsure]], unsure[~self.category[unsure]]
         self.scale[numbers] = x[:, numbers].std(axis=0, dtype=np.float64)
@@ -51,7 +52,10 @@ class Space:
             self.centre[:], self.scale[:] = 0, 1
 
     def encode(self, x: np.ndarray) -> np.ndarray:
-        codes = [_codebook(self.levels[j]).take(x[:, j].astype(np.intp), axis=0) for j in np.flatnonzero(self.levels)]
+        codes = [
+            _codebook(self.cardinalities[j]).take(x[:, j].astype(np.intp), axis=0)
+            for j in np.flatnonzero(self.cardinalities)
+        ]
         return np.hstack([self._standardised(x), *codes]) if codes else self._standardised(x)
 
     def decode(self, z: np.ndarray, x: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -59,7 +63,7 @@ class Space:
 
         Adding a difference keeps categories, and numbers that did not move, exact.
         """
-        plain = self.levels == 0
+        plain = self.cardinalities == 0
         used, position = _compact(source, len(x))
         anchors, encoded = x[used].astype(np.float32), self._standardised(x[used])
         scale = np.where(self.category, 0, self.scale)[plain].astype(np.float32)
@@ -71,16 +75,16 @@ class Space:
         return rows
 
     def _standardised(self, x: np.ndarray) -> np.ndarray:
-        plain = self.levels == 0
+        plain = self.cardinalities == 0
         numbers = x if plain.all() else x[:, plain]
         z = np.subtract(numbers, self.centre[plain], dtype=np.result_type(x, np.float32), order="C")
         z /= self.scale[plain].astype(z.dtype)
         return z.astype(np.float32, copy=False)
 
 
-def width(columns: int, levels: Sequence[int] | None) -> int:
+def width(columns: int, cardinalities: Sequence[int] | None) -> int:
     """The number of columns after encoding."""
-    return columns if levels is None else sum(min(max(count, 1), MAX_ONE_HOT) for count in levels)
+    return columns if cardinalities is None else sum(min(max(count, 1), MAX_ONE_HOT) for count in cardinalities)
 
 
 def require_finite(x: np.ndarray, who: str) -> None:
@@ -129,9 +133,9 @@ def _two_valued(x: np.ndarray) -> np.ndarray:
     return ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
 
 
-def _codebook(levels: int) -> np.ndarray:
-    """One-hot rows, or for many levels random unit vectors, which are nearly as evenly spaced."""
-    if levels <= MAX_ONE_HOT:
-        return np.eye(levels, dtype=np.float32)
-    vectors = np.random.default_rng(0).standard_normal((levels, MAX_ONE_HOT), np.float32)
+def _codebook(cardinalities: int) -> np.ndarray:
+    """One-hot rows, or for many categories random unit vectors, which are nearly as evenly spaced."""
+    if cardinalities <= MAX_ONE_HOT:
+        return np.eye(cardinalities, dtype=np.float32)
+    vectors = np.random.default_rng(0).standard_normal((cardinalities, MAX_ONE_HOT), np.float32)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

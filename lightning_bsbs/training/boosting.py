@@ -7,13 +7,19 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_bsbs.ensembles import Boosting
+from lightning_bsbs.data.loader import scoring_loader
+from lightning_bsbs.ensembles import Boosting, Ensemble
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.wrappers import Boosted, wrapped
 from lightning_bsbs.selection.schedule import Member
 from lightning_bsbs.support.processes import once
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.scoring import scorer
+
+
+def callbacks_for(ensemble: Ensemble | None, data: ImbalancedDataModule) -> list[Callback]:
+    """What has to run beside the training steps for this ensemble."""
+    return [Rounds(ensemble, data)] if isinstance(ensemble, Boosting) else []
 
 
 class Rounds(Callback):
@@ -25,7 +31,7 @@ class Rounds(Callback):
         self.states: list[np.ndarray] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        y, classes = self.data.prepared.train.y, scorer(pl_module).predictor.task.classes
+        y, classes = self.data.prepared.train.y, scorer(pl_module).predictor.summary.classes
         self.states = self.states or [self.ensemble.start(y[rows], classes) for rows in self._real_rows()]
         if self.done:
             self.data.sampler.members = self._members()
@@ -44,8 +50,8 @@ class Rounds(Callback):
             trainer.should_stop = True
             return
         sampler.members = self._members()
-        task = replace(predictor.task, earlier=net.learner)
-        fresh = predictor.network.members(task, [member.seed for member in sampler.members])
+        summary = replace(predictor.summary, earlier=net.learner)
+        fresh = predictor.network.members(summary, [member.seed for member in sampler.members])
         net.learner.load_state_dict(wrapped(fresh, predictor.members, 1, predictor.averaging).state_dict())
         trainer.optimizers[0].state.clear()
         sampler.schedule.assign(sampler.members)
@@ -61,7 +67,7 @@ class Rounds(Callback):
         assert isinstance(net, Boosted)
 
         def learn() -> list[tuple[np.ndarray, float]]:
-            loader = train.loader(members=predictor.members, num_workers=self.data.workers(train.rows))
+            loader = scoring_loader(train, members=predictor.members, workers=self.data.workers(train))
             h = replace(predictor, net=net.learner).infer(loader).double().softmax(-1).numpy()
             return [
                 self.ensemble.learn(state, own[np.searchsorted(train.order, rows)], train.y[rows])
@@ -78,7 +84,7 @@ class Rounds(Callback):
     def _members(self) -> list[Member]:
         """The present round's rows and weights. An ensemble counts a member's real rows from 0."""
         members, train = [], self.data.prepared.train
-        drawn, given = self.data.pools.rounds[min(self.done, self.ensemble.rounds - 1)], train.samples.weights
+        drawn, given = self.data.pools.rounds[min(self.done, self.ensemble.rounds - 1)], train.table.weights
         for state, member, real in zip(self.states, drawn, self._real_rows(), strict=True):
             local = np.where(member.rows < len(train.y), np.searchsorted(real, member.rows), -1)
             chosen, weights = self.ensemble.pool(state, train.y[real], local, np.random.default_rng(member.seed))

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_bsbs import specs
-from lightning_bsbs.data.parts import Loader
+from lightning_bsbs.data.loader import Loader
 from lightning_bsbs.errors import NoEffect, UsageError, require
-from lightning_bsbs.inputs.rows import LazyRows
-from lightning_bsbs.model.checkpoint import FORMAT, require_format
+from lightning_bsbs.migrations.checkpoints import FORMAT, require_format
+from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.selection import BSBS, Noise, Rule, Shuffle, SpacedRepetition
 from lightning_bsbs.selection.buckets import BucketSampler, BucketSchedule
 from lightning_bsbs.selection.loaders import NO_SAMPLER, _held_by, followable
@@ -121,7 +121,7 @@ def _feature_spread(loader: Loader | DataLoader, sampler: BSBSSampler, noise: No
     """Each feature's spread, and whether batches are our own copies, rather than perhaps views of a user's dataset."""
     if sampler.feature_spread and (spread := sampler.feature_spread()) is not None:
         return spread, True
-    rows = loader.dataset if isinstance(loader, Loader) else LazyRows(loader.dataset, loader.collate_fn)
+    rows = loader.dataset if isinstance(loader, Loader) else BatchedDataset(loader.dataset, loader.collate_fn)
     some = np.sort(np.random.default_rng(0).permutation(len(rows))[:SPREAD_ROWS])
     spread = spread_of(noise.target(rows[Draw(some)]).float())
     if not spread.any():

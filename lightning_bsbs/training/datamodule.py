@@ -12,19 +12,22 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from lightning_bsbs import resampling
-from lightning_bsbs.data.near_copies import with_near_copies
-from lightning_bsbs.data.parts import FORKS, Loader, Part
+from lightning_bsbs.columns.needs import Needs
+from lightning_bsbs.data.fitted import FittedData
+from lightning_bsbs.data.loader import FORKS, Loader, scoring_loader
+from lightning_bsbs.data.new_rows import read_rows
 from lightning_bsbs.data.pools import Pools, draw_pools
-from lightning_bsbs.data.prepared import Prepared, _settings, prepare
-from lightning_bsbs.data.schema import ENCODERS, Schema
+from lightning_bsbs.data.prepared import Prepared, prepare
+from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.sources import read_all, sources_of, to_predict
+from lightning_bsbs.data.summary import sample_inputs
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.inputs.needs import ALL_ROWS, Appetite, Needs
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.rows import LazyRows, Rows, TensorRows
-from lightning_bsbs.inputs.samples import Arrays, Samples
-from lightning_bsbs.model.checkpoint import FORMAT, migrated_schema
-from lightning_bsbs.nets import Network, Recipe
+from lightning_bsbs.migrations.checkpoints import FORMAT, migrated_data
+from lightning_bsbs.nets import Recipe
+from lightning_bsbs.read.datasets import BatchedDataset
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.read.source import ArraySource
+from lightning_bsbs.read.table import Table
 from lightning_bsbs.selection.noise import spread_of
 from lightning_bsbs.selection.sampler import MemberSampler
 from lightning_bsbs.support import processes
@@ -44,10 +47,10 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if self.resampler is not None:
             resampling.parse(self.resampler)
         self._seed = self.seed
-        self._read: tuple[Samples, dict[str, Any]] | None = None
+        self._read: tuple[Table, dict[str, Any]] | None = None
         self._prepared: Prepared | None = None
         self._drawn: tuple[Pools, Rows, MemberSampler] | None = None
-        self._scored: Schema | None = None
+        self._scored: FittedData | None = None
         self._members = self._recipes_batch = 0
         self._said: set[str] = set()
 
@@ -64,59 +67,39 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         **options: Any,
     ) -> Self:
         """From features and labels in memory. `val` and `test` are pairs `(X, y)`; `options` are the constructor's."""
-        val, test = (None if pair is None else Arrays(*pair) for pair in (val, test))
-        return cls(Arrays(X, y, groups, weights), val_path=val, test_path=test, **options)
+        val, test = (None if pair is None else ArraySource(*pair) for pair in (val, test))
+        return cls(ArraySource(X, y, groups, weights), val_path=val, test_path=test, **options)
 
     @classmethod
     def from_datasets(  # type: ignore[override]
         cls, train: Any, val: Any = None, test: Any = None, *, collate_fn: Callable | None = None, **options: Any
     ) -> Self:
         """From map-style datasets, whose batches stay as they are. `options` are the constructor's."""
-        train, val, test = (None if own is None else LazyRows(own, collate_fn) for own in (train, val, test))
+        train, val, test = (None if own is None else BatchedDataset(own, collate_fn) for own in (train, val, test))
         return cls(train, val_path=val, test_path=test, **options)
 
     # The steps before training. A module may take them itself, for its own needs; else they are taken when needed.
 
-    def has_pictures(self, encoders: tuple[str, ...], appetite: Appetite) -> bool:
-        samples, _ = self._samples(appetite)
-        return ENCODERS[samples.kind].are_pictures(samples, self, Needs(encoders=encoders))
+    def read(self, needs: Needs) -> tuple[Table, dict[str, Any]]:
+        """The training table, and the sources of all parts."""
+        if self._read is None:
+            self._read = read_all(self, needs.all_rows_for)
+        return self._read
 
-    def prepare(
-        self,
-        network: Network | None = None,
-        folds: int = 1,
-        earlier: Schema | None = None,
-        encoders: tuple[str, ...] = (),
-        effort: str = "normal",
-        appetite: Appetite = ALL_ROWS,
-    ) -> Prepared:
-        """Split and encode."""
+    def prepare(self, needs: Needs | None = None, earlier: FittedData | None = None) -> Prepared:
+        """Split and encode, for a model with these `needs`. One that trains on brings what it fitted `earlier`."""
+        needs = replace(needs or Needs(), say=self.say)
         if earlier and self.seed is None:
-            self._seed = earlier.seed
+            self._seed = earlier.record.seed
         elif self._seed is None:  # once, so that every model gets one split
             self._seed = processes.agreed_seed()
-        if network is None and self.trainer and not is_overridden("validation_step", self.trainer.lightning_module):
-            folds = 0
-        if earlier:  # a run goes on with the rows that it began with
-            appetite = replace(appetite, all_for=None) if earlier.rows else Appetite("A run that began on all rows")
-        needs = Needs(network, encoders, effort, self.say, appetite.rests)
-        read, sources = self._samples(appetite)
-        carves = self.test_size or ("val" not in sources and self.val_size != 0 and (folds or self.val_size))
-        resumes_ungrouped = (
-            earlier is not None
-            and (earlier.rows or len(earlier.split)) == (read.census.rows if read.census else len(read))
-            and earlier.settings in (None, _settings(read, sources, self, self._seed))
-        )
-        samples = (
-            with_near_copies(read, self, needs, earlier and earlier.encoder)
-            if carves and not resumes_ungrouped
-            else read
-        )
-        self._prepared = prepare(samples, sources, self, self._seed, needs, folds, earlier)
-        if read.groups is not None and samples is not read:  # later files name each group as it was declared
-            schema = self._prepared.schema
-            groups = np.union1d(schema.groups, read.groups[np.isin(samples.groups, schema.groups)])
-            self._prepared = replace(self._prepared, schema=replace(schema, groups=groups))
+        if not needs.network and self.trainer and not is_overridden("validation_step", self.trainer.lightning_module):
+            needs = replace(needs, folds=0)
+        if earlier and earlier.record.subsample:  # a run goes on with the rows that it began with
+            needs = replace(needs, all_rows_for=None)
+        elif earlier:
+            needs = replace(needs, all_rows_for="A run that began on all rows", rests=False)
+        self._prepared = prepare(*self.read(needs), self, needs, self._seed, earlier)
         self._read = self._drawn = None
         self.say(*(note for note in self._prepared.notes if note not in self._said))
         self._said |= set(self._prepared.notes)
@@ -124,23 +107,25 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     def draw(self, recipe: Recipe) -> tuple[Pools, Rows, MemberSampler]:
         """Resample each member's rows."""
-        prepared, names = self.prepared, self.prepared.schema.labels.names
-        pools, rows = processes.once(lambda: draw_pools(prepared, recipe, self)), prepared.train.rows
-        if isinstance(rows, TensorRows) and pools.synthetic:
-            rows = TensorRows(np.concatenate([rows.x, *pools.synthetic]), pools.y, rows.levels)
+        prepared, names = self.prepared, self.prepared.fitted.target.names
+        pools, rows = processes.once(lambda: draw_pools(prepared, recipe, self)), prepared.train
+        if pools.synthetic:
+            rows = replace(rows, features=np.concatenate([rows.matrix, *pools.synthetic]), y=pools.y)
+        if rows.dataset is not None and rows.encoder.standalone:
+            rows = replace(rows, dataset=rows.encoder.standalone.augmented(rows.dataset, self))
         labels = pools.y.clip(0) if names else None
         if self.batch_size in (None, self._recipes_batch):  # the batch size finder needs a number there
             self.batch_size = self._recipes_batch = recipe.batch_size
         length = min(pools.length, recipe.epoch_rows or pools.length)
         sampler = MemberSampler(pools.rounds[0], length, self.batch_size or 1, labels, names)
         sampler.feature_spread = self._feature_spread
-        self._drawn = pools, prepared.schema.encoder.augmented(rows, self), sampler
+        self._drawn = pools, rows, sampler
         self.say(*pools.notes)
         return self._drawn
 
-    def score_for(self, schema: Schema | None, members: int) -> None:
+    def score_for(self, fitted: FittedData | None, members: int) -> None:
         """Name the model that is to validate, test or predict."""
-        self._scored, self._members = schema, members
+        self._scored, self._members = fitted, members
 
     @property
     def prepared(self) -> Prepared:
@@ -180,22 +165,24 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         return self._loader(self._held_out("test"))
 
     def predict_dataloader(self) -> Loader:
-        part = (self._scored or self.prepared.schema).read(to_predict(self), self, labelled=False)
+        part = read_rows(to_predict(self), self._scored or self.prepared.fitted, self, labelled=False)
         self.say(*part.notes)
         return self._loader(replace(part, notes=()))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "schema": self._prepared.schema.state_dict()} if self._prepared else {}
+        return {"format": FORMAT, "fitted": self._prepared.fitted.state_dict()} if self._prepared else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        stored = Schema.from_state(migrated_schema(state_dict))
+        stored = FittedData.from_state(migrated_data(state_dict))
         if self.trainer is None or self.trainer.state.fn != "fit":
             self._scored = stored
             return
         own = (
-            self._prepared if self._prepared and self._prepared.schema.matches(stored) else self.prepare(earlier=stored)
+            self._prepared
+            if self._prepared and self._prepared.fitted.record.matches(stored.record)
+            else self.prepare(earlier=stored)
         )
-        if not own.schema.matches(stored):
+        if not own.fitted.record.matches(stored.record):
             raise UsageError(
                 "The checkpoint is from other data, or from another split of it. Resume with the run's own "
                 "config.yaml and files, or start a new run without --ckpt_path."
@@ -215,24 +202,19 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if self.verbose and (self.trainer is None or self.trainer.is_global_zero):
             say(*lines)
 
-    def _samples(self, appetite: Appetite) -> tuple[Samples, dict[str, Any]]:
-        if self._read is None:
-            self._read = read_all(self, appetite.all_for)
-        return self._read
+    def _loader(self, part: Rows) -> Loader:
+        return scoring_loader(part, self.batch_size or Recipe.batch_size, self._members, self.workers(part), shard=True)
 
-    def _loader(self, part: Part) -> Loader:
-        return part.loader(self.batch_size or Recipe.batch_size, self._members, self.workers(part.rows), shard=True)
-
-    def _held_out(self, split: str) -> Part:
+    def _held_out(self, split: str) -> Rows:
         """The rows for `validate` or `test`: the fit's own part, a file for just that, or all of new data."""
-        schema, sources = self._scored or self.prepared.schema, sources_of(self)
+        fitted, sources = self._scored or self.prepared.fitted, sources_of(self)
         source, part = sources.get(split, sources.get("train")), None
-        if self._prepared and self._prepared.schema.matches(schema):
+        if self._prepared and self._prepared.fitted.record.matches(fitted.record):
             part = self._prepared.val if split == "val" else self._prepared.test
         elif source is not None:
-            part = schema.read(source, self)
+            part = read_rows(source, fitted, self)
             require(part.layout.size > 0, "The number of rows with a label", 0, "at least 1")
-            part = schema.held_out(part, validates=split == "val")
+            part = fitted.record.held_out(part, split == "val", fitted.target.mix if fitted.target.weighted else None)
             self.say(*([f"Scoring {source}."] if isinstance(source, str | os.PathLike) else []), *part.notes)
         if not part or (part.seen and split not in sources):  # training rows are scored only on request
             raise UsageError(
@@ -243,10 +225,10 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     def _feature_spread(self) -> Tensor | None:
         """For rows in memory, each input feature's standard deviation in training, and 0 for a category."""
-        if not self.prepared.schema.encoder.in_memory:
+        if not self.prepared.train.in_memory:
             return None
-        x, levels = self.prepared.sample(), self.prepared.schema.encoder.levels
+        x, cardinalities = sample_inputs(self.prepared.train), self.prepared.fitted.encoder.cardinalities
         spread = x.std(0, correction=0) if self.interpolate else spread_of(x)
-        if levels is not None:
-            spread[levels.count(0) :] = 0
+        if cardinalities:
+            spread[cardinalities.count(0) :] = 0
         return spread

@@ -8,36 +8,53 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_bsbs.inputs.raw import RawEncoder, table_of
-from lightning_bsbs.inputs.table import TableEncoder
-from lightning_bsbs.inputs.vectors import about
-from lightning_bsbs.model.metrics import score
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.model.predictor import Predictor
-from lightning_bsbs.model.tuned import Tuned, TunedMembers
+from lightning_bsbs.nets.tuned import Tuned, TunedMembers
 from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.progress import about
+from lightning_bsbs.target.metrics import score
 from lightning_bsbs.training.best import MONITOR, BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.lightning_internals import log_from
 from lightning_bsbs.training.module import ImbalancedClassifier
-from lightning_bsbs.training.scoring import scorer
+from lightning_bsbs.training.scoring import Scorer, scorer
 
 TIMED_STEPS = 5
 
 
-def tuner_for(model: ImbalancedClassifier, frozen: Predictor, on_gpu: bool) -> ImbalancedClassifier:
-    """A module whose predictor gives what `frozen` does, until it trains."""
-    schema, verdict = frozen.schema, frozen.verdict
-    assert schema is not None and isinstance(schema.encoder, TableEncoder)
-    encoder = RawEncoder(schema.encoder)
-    network = Tuned(frozen.architecture(), sum(vector.usual_tokens for vector in encoder.pretrained), on_gpu)
-    task = replace(frozen.alone().task, encoder=encoder)
-    net = network.members(task, [schema.seed + fold for fold in range(verdict.folds)])
+def will_fine_tune(model: Scorer) -> bool:
+    """Whether the trained model is a frozen one at effort best, with validation rows to judge its fine-tuning."""
+    fitted, asked = model.predictor.fitted, isinstance(model, ImbalancedClassifier) and model.fine_tunes
+    if not asked or is_tuned(model.predictor) or not (fitted and fitted.record.val_checksum):
+        return False
+    return any(column.backbone.layers(column.tower) for column in fitted.encoder.embeddings)
+
+
+def is_tuned(predictor: Predictor) -> bool:
+    return isinstance(predictor.network, Tuned)
+
+
+def tunable(frozen: Predictor, on_gpu: bool) -> Predictor:
+    """A predictor with adapters in its encoders, which gives what `frozen` does until it trains."""
+    fitted, calibrator = frozen.known_data, frozen.calibrator
+    encoder = replace(fitted.encoder, with_items=True)
+    network = Tuned(frozen.architecture(), sum(column.usual_tokens for column in encoder.embeddings), on_gpu)
+    summary = replace(frozen.alone().summary, encoder=encoder)
+    net = network.members(summary, [fitted.record.seed + fold for fold in range(calibrator.folds)])
     assert isinstance(net, TunedMembers)
     net.frozen.load_state_dict(frozen.net.state_dict())
     for name in ("offset", "scale", "bias"):
-        getattr(net, name).copy_(torch.as_tensor(getattr(verdict, name)))
-    untuned = replace(model.untuned, folds=verdict.folds, positive=verdict.positive, costs=verdict.costs)
-    return model.sequel(Predictor(net, network, task, untuned, replace(schema, encoder=encoder), verdict.folds))
+        getattr(net, name).copy_(torch.as_tensor(getattr(calibrator, name)))
+    return Predictor(net, network, summary, calibrator.unfitted(), replace(fitted, encoder=encoder), calibrator.folds)
+
+
+def tuner_for(model: ImbalancedClassifier, predictor: Predictor) -> ImbalancedClassifier:
+    """A module that trains the tunable predictor by its own recipe, with the model's loss and aim."""
+    asked = model.settings
+    tuner = ImbalancedClassifier(loss=asked.loss, aim=model.aim, costs=asked.costs, calibrate=asked.calibrate)  # type: ignore[arg-type]
+    tuner.adopt(predictor)
+    return tuner
 
 
 @dataclass(eq=False)
@@ -57,7 +74,7 @@ class FineTuning(Callback):
         frozen, prepared, sampler = self.frozen, self.data.prepared, self.data.sampler
         if not (frozen and (val := prepared.val)):
             return
-        self._held = held = once(lambda: frozen.assess(replace(val, rows=table_of(val.rows))))
+        self._held = held = once(lambda: frozen.assess(replace(val, items=())))
         if len(val.layout) > 1:  # cross-fitting has given every training row a loss from members that never saw it
             losses = np.full(len(val.y), np.nan, np.float32)
             losses[val.order] = -held.log_probs[np.arange(len(held.y)), held.y]
@@ -82,8 +99,8 @@ class FineTuning(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         predictor = scorer(pl_module).predictor
-        if isinstance(predictor.network, Tuned):
+        if is_tuned(predictor):
             self.data.say("Fine-tuning improved the validation rows' Brier score, so it is kept.")
         else:
             self.data.say("Fine-tuning did not improve the validation rows' Brier score, so the frozen model stays.")
-            self.data.prepare(predictor.network, predictor.verdict.folds, predictor.schema)
+            self.data.prepare(Needs(predictor.network, folds=predictor.calibrator.folds), predictor.fitted)

@@ -14,13 +14,12 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_bsbs import specs
 from lightning_bsbs.errors import NoEffect, UsageError
-from lightning_bsbs.model.tuned import Tuned
 from lightning_bsbs.selection import Rule
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.fine_tuning import FineTuning, tuner_for
+from lightning_bsbs.training.fine_tuning import FineTuning, is_tuned, tunable, tuner_for, will_fine_tune
 from lightning_bsbs.training.lightning_internals import set_max_epochs
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.scoring import scorer
@@ -37,12 +36,12 @@ class FollowRecipe(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         recipe = scorer(pl_module).recipe
-        if self.best.patience and not recipe.epoch_rows and not (recipe.patience and self.data.prepared.val):
+        if self.best.patience and not recipe.anneals and not (recipe.patience and self.data.prepared.val):
             raise NoEffect("--patience", "under boosting, or without validation rows")
         self.best.stops &= recipe.patience is not None
         if not self.selection.named:
             self.selection.rules = [specs.build(Rule, recipe.rule, "rule")]
-        if recipe.epoch_rows and not self.open_ended:
+        if recipe.anneals and not self.open_ended:
             set_max_epochs(trainer, min(recipe.epochs, trainer.max_epochs or 1))
         elif self.open_ended:
             set_max_epochs(trainer, recipe.epochs)
@@ -105,13 +104,13 @@ def fit(
         return trainer
 
     stored = model.resume(ckpt_path) if ckpt_path else None
-    if stored and isinstance(stored.network, Tuned):
-        tuner, watch = model.sequel(stored), FineTuning(data, best, None)
+    if stored and is_tuned(stored):
+        tuner, watch = tuner_for(model, stored), FineTuning(data, best, None)
     else:
         trainer, ckpt_path = run(model, ckpt_path), None
-        if not model.will_fine_tune or trainer.fast_dev_run:  # type: ignore[attr-defined]
+        if not will_fine_tune(model) or trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
-        tuner = tuner_for(model, model.predictor, trainer.strategy.root_device.type != "cpu")
+        tuner = tuner_for(model, tunable(model.predictor, trainer.strategy.root_device.type != "cpu"))
         watch = FineTuning(data, best, model.predictor, trainer.global_step)
     selection.noise = None  # what suits a table's numbers would not suit tokens and pixels
     run(tuner, ckpt_path, watch)

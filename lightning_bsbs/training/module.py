@@ -7,44 +7,39 @@ from math import ceil
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import EMAWeightAveraging, StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_bsbs import specs
-from lightning_bsbs.data.prepared import Prepared
-from lightning_bsbs.ensembles import Boosting, Ensemble
+from lightning_bsbs.ensembles import Ensemble
 from lightning_bsbs.errors import NoEffect, UsageError, require
-from lightning_bsbs.inputs.needs import Appetite, Needs
-from lightning_bsbs.losses import Context, Criterion, Loss
-from lightning_bsbs.model.checkpoint import STATE, migrate, read_checkpoint, weights_for
-from lightning_bsbs.model.decision import Aim, cost_matrix
+from lightning_bsbs.losses import Criterion, Loss
+from lightning_bsbs.migrations.checkpoints import STATE, migrate, migrated_weights
+from lightning_bsbs.model.checkpoint import read_checkpoint, weights_for
 from lightning_bsbs.model.predictor import Predictor
-from lightning_bsbs.model.tuned import Tuned
-from lightning_bsbs.model.verdict import Verdict
-from lightning_bsbs.nets import Network, SmallCNN, TableNet, Task, network_of
-from lightning_bsbs.nets.base import Given
+from lightning_bsbs.nets import DataSummary, Network
+from lightning_bsbs.nets.base import UserModule
 from lightning_bsbs.nets.stack import clip_each
-from lightning_bsbs.nets.tallies import Tallies
-from lightning_bsbs.nets.wrappers import Averaged, as_logits, learner_of, wrapped
+from lightning_bsbs.nets.target_encoder import TargetEncoder
+from lightning_bsbs.nets.wrappers import Averaged, as_logits, learner_of
 from lightning_bsbs.selection import Rule, Shuffle
 from lightning_bsbs.support import processes
 from lightning_bsbs.support.batches import inputs_and_label, labels_of
 from lightning_bsbs.support.torch_internals import keep_local
-from lightning_bsbs.tables import Labels
-from lightning_bsbs.training.averaging import learnt_only
-from lightning_bsbs.training.boosting import Rounds
+from lightning_bsbs.target.calibrator import Calibrator
+from lightning_bsbs.target.target import Target
+from lightning_bsbs.training.assembly import assemble, require_alike
+from lightning_bsbs.training.averaging import set_up_averaging
+from lightning_bsbs.training.boosting import callbacks_for
 from lightning_bsbs.training.callback import BSBSCallback, log_losses, refuse_sharding, run_length, selection_of
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
-from lightning_bsbs.training.lightning_internals import averaged_model
 from lightning_bsbs.training.loggers import log_agreed
+from lightning_bsbs.training.objective import objective
 from lightning_bsbs.training.optimiser import annealing, make_adam, with_scheduler
-from lightning_bsbs.training.probe import probe
-from lightning_bsbs.training.recipe import folds_for, paced, recipe_for
 from lightning_bsbs.training.scoring import Scorer
+from lightning_bsbs.training.settings import Settings
 
 
 class ImbalancedClassifier(Scorer):
@@ -88,29 +83,16 @@ class ImbalancedClassifier(Scorer):
         lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
         super().__init__()
-        members, self.lr, self.weight_decay = specs.builtin([members, lr, weight_decay])
-        require(members is None or members >= 1, "--model.members", members, "at least 1")
+        self.settings = Settings.of(net, members, loss, ensemble, aim, costs, effort, encoder, calibrate)
+        self.lr, self.weight_decay = specs.builtin([lr, weight_decay])
         require(lr is None or lr > 0, "--model.lr", lr, "above 0")
         require((weight_decay or 0) >= 0, "--model.weight_decay", weight_decay, "at least 0")
-        require(effort in ("fast", "normal", "best"), "--model.effort", effort, "fast, normal or best")
         if optimizer and (lr, weight_decay) != (None, None):
             raise NoEffect("--model.lr" if lr else "--model.weight_decay", "beside an --optimizer, which has its own")
-        self.loss: Loss | None = None if loss is None else specs.build(Loss, loss, "--model.loss")
-        self.ensemble: Ensemble | None = (
-            None if ensemble is None else specs.build(Ensemble, ensemble, "--model.ensemble")
-        )
-        self.members = members or (self.ensemble.size if self.ensemble else None)
-        self.network = network_of(net, in_place=members is None and ensemble is None)
-        self.aim, self.costs, self.effort = aim, costs, effort
-        self.encoders = tuple(map(str, specs.as_list(encoder)))
-        alone = len(self.encoders) < 2 or not Needs(encoders=self.encoders).refuses_encoders
-        require(alone, "--model.encoder", encoder, "either none or names of models")
-        self.make_optimizer, self.make_scheduler = optimizer, lr_scheduler
-        self.untuned = Verdict(Aim.of(aim, costs), calibrate)
-        require(self.untuned.aim.name != "costs" or costs is not None, "--model.costs", costs, "given for that aim")
+        self.aim, self.make_optimizer, self.make_scheduler = aim, optimizer, lr_scheduler
         self.net: nn.Module = nn.Identity()
-        if isinstance(self.network, Given) and self.network.in_place:
-            self._adopt(Predictor(self.network.net, self.network, Task([], 0), self.untuned))
+        if isinstance(network := self.settings.network, UserModule) and network.in_place:
+            self.adopt(Predictor(network.net, network, DataSummary([], 0), Calibrator(self.settings.aim, calibrate)))
         self._criterion: Criterion | None = None
         self._counts: np.ndarray | None = None
         self.fine_tunes = effort == "best"
@@ -126,30 +108,20 @@ class ImbalancedClassifier(Scorer):
 
     # Before training
 
+    def adopt(self, predictor: Predictor, copies: int = 1) -> None:
+        """Make this the predictor that trains. A stack of set-ups has several `copies` of it."""
+        self.net, self.predictors = predictor.net, [predictor] * copies
+
     def resume(self, checkpoint: Any) -> Predictor:
         """Look ahead at the checkpoint that a run goes on from, so that its encoder is neither fetched nor fitted."""
-        self._resumed = Predictor.from_state(read_checkpoint(checkpoint)["state_dict"][STATE], self.network)
+        self._resumed = Predictor.from_state(read_checkpoint(checkpoint)["state_dict"][STATE], self.settings.network)
         return self._resumed
-
-    def sequel(self, predictor: Predictor) -> ImbalancedClassifier:
-        """A module that trains this predictor by its own recipe, with our loss and aim."""
-        module = ImbalancedClassifier(loss=self.loss, aim=self.aim, costs=self.costs, calibrate=self.untuned.calibrate)
-        module._adopt(predictor)
-        return module
-
-    @property
-    def will_fine_tune(self) -> bool:
-        """Whether the trained model is a frozen one at effort best, with validation rows to judge its fine-tuning."""
-        schema = self.predictor.schema
-        if not self.fine_tunes or isinstance(self.predictor.network, Tuned) or not (schema and schema.tuned_on):
-            return False
-        return any(vector.backbone.layers(vector.tower) for vector in schema.encoder.pretrained)
 
     def configure_callbacks(self) -> list[Callback]:
         if (data := self._data) is None or self.trainer.state.fn != "fit":
             return []
         callbacks: list[Callback] = [] if selection_of(self) else [BSBSCallback(k=0)]  # members need their plans
-        return [*callbacks, Rounds(self.ensemble, data)] if isinstance(self.ensemble, Boosting) else callbacks
+        return callbacks + callbacks_for(self.settings.ensemble, data)
 
     def setup(self, stage: str) -> None:
         trainer, data = self.trainer, self._data
@@ -165,15 +137,10 @@ class ImbalancedClassifier(Scorer):
                 self._assemble(data, self.predictor if self.predictors and not in_place else None)
             elif not in_place:
                 raise UsageError("Members, ensembles and built-in networks need an ImbalancedDataModule as datamodule.")
-            keep_local(self, Tallies)
-            for callback in trainer.callbacks:  # type: ignore[attr-defined]
-                if isinstance(callback, StochasticWeightAveraging | WeightAveraging):
-                    require(self.recipe.rounds == 1, "--model.ensemble", self.ensemble, "no boosting under averaging")
-                    callback.setup(trainer, self, stage)  # it has copied this module before its networks were built
-                if isinstance(callback, WeightAveraging):
-                    learnt_only(averaged_model(callback), warms_up=isinstance(callback, EMAWeightAveraging))
+            keep_local(self, TargetEncoder)
+            set_up_averaging(trainer, self, self.recipe)
         if data is not None and self.predictors:
-            data.score_for(self.predictor.schema, self.predictor.members)
+            data.score_for(self.predictor.fitted, self.predictor.members)
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.net.parameters() if parameter.requires_grad]
@@ -183,7 +150,7 @@ class ImbalancedClassifier(Scorer):
         decay = self.recipe.weight_decay if self.weight_decay is None else self.weight_decay
         mixed, clips = "mixed" in self.trainer.precision, bool(self.trainer.gradient_clip_val)
         adam = make_adam(trained, mixed=mixed, clips=clips, lr=lr, betas=self.recipe.betas, weight_decay=decay)
-        if self.recipe.epoch_rows:
+        if self.recipe.anneals:
             steps = ceil(len(self._data.sampler) / self.trainer.accumulate_grad_batches)  # type: ignore[union-attr]
             return with_scheduler(
                 adam,
@@ -194,29 +161,19 @@ class ImbalancedClassifier(Scorer):
     # Training
 
     def on_train_start(self) -> None:
-        if not self._fresh and (examples := self.predictor.task.examples):
-            self.predictor.network.refresh(self.net, examples)
+        if not self._fresh and (rows := self.predictor.summary.training_set):
+            self.predictor.network.refresh(self.net, rows)
         self._counts = None
         self.on_train_epoch_start()  # a run that resumes in mid-epoch does not call it
 
     def on_train_epoch_start(self) -> None:
-        """Make the loss ready for the epoch, and tell each verdict which class mix the logits will be fitted to."""
-        selection, schema = selection_of(self), self.predictor.schema
-        rules = selection.rules if selection else [Shuffle()]
-        pools = self._counts = self._count_classes(rules[0]) if self._counts is None else self._counts
-        counts = np.concatenate(
-            [rule.class_mix(own) for rule, own in zip(rules, np.split(pools, len(rules)), strict=True)]
+        rules: list[Rule] = selection.rules if (selection := selection_of(self)) else [Shuffle()]
+        self._counts = self._count_classes(rules[0]) if self._counts is None else self._counts
+        loss, length = self.settings.loss or specs.build(Loss, self.recipe.loss, "loss"), self.recipe.round_epochs
+        epoch, epochs = (
+            (self.current_epoch % length, length) if length else (self.current_epoch, run_length(self.trainer))
         )
-        counts = counts * (pools.sum(1) / counts.sum(1))[:, None]
-        epoch, epochs = self.current_epoch, self.recipe.round_epochs or run_length(self.trainer)
-        epoch = epoch % self.recipe.round_epochs if self.recipe.round_epochs else epoch
-        loss = self.loss or specs.build(Loss, self.recipe.loss, "loss")
-        costs = self.predictor.verdict.costs
-        self._criterion = Criterion(loss, Context(counts.clip(1), epoch, epochs, costs), self.device)
-        if counts.shape[1] > 1:
-            real = schema.mix if schema else pools[0].clip(0.5) / pools[0].clip(0.5).sum()
-            trained = zip(self.predictors, np.split(counts * self._criterion.tilt, len(rules)), strict=True)
-            self.predictors = [replace(one, verdict=one.verdict.corrected(real, own)) for one, own in trained]
+        self._criterion, self.predictors = objective(self.predictors, rules, self._counts, loss, epoch, epochs)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         x, y = inputs_and_label(batch)
@@ -255,18 +212,19 @@ class ImbalancedClassifier(Scorer):
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
         if state:
             own = self.predictors[0] if self.predictors else None
-            stored = Predictor.from_state(state, self.network, own)
+            stored = Predictor.from_state(state, self.settings.network, own)
             if (
                 own
-                and own.schema
-                and stored.schema
-                and own.schema.matches(stored.schema)
-                and not stored.schema.complete
+                and own.fitted
+                and stored.fitted
+                and own.fitted.record.matches(stored.fitted.record)
+                and not stored.fitted.record.complete
             ):
-                stored = replace(stored, schema=own.schema)  # a resumed run of format 1 now knows all its rows
-            self._adopt(stored.aiming(self.aim, self.costs))
+                stored = replace(stored, fitted=own.fitted)  # a resumed run of format 1 now knows all its rows
+            self.adopt(stored.aiming(self.aim, self.settings.costs))
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
+        state_dict = migrated_weights(state_dict)
         self.set_extra_state(state_dict.get(STATE))
         return super().load_state_dict(weights_for(self, state_dict) if strict else state_dict, strict, assign)
 
@@ -276,13 +234,13 @@ class ImbalancedClassifier(Scorer):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)
         data, own = self._data, self.predictors[0] if self.predictors else None
-        stored = Predictor.from_state(checkpoint["state_dict"][STATE], self.network, own)
-        if data is not None and own and own.schema and stored.schema and self.trainer.state.fn == "fit":
-            self._require_alike(own, stored)
-            if own.architecture() != stored.architecture() or not own.schema.matches(stored.schema):
+        stored = Predictor.from_state(checkpoint["state_dict"][STATE], self.settings.network, own)
+        if data is not None and own and own.fitted and stored.fitted and self.trainer.state.fn == "fit":
+            require_alike(self.settings, data, own, stored)
+            if own.architecture() != stored.architecture() or not own.fitted.record.matches(stored.fitted.record):
                 self._assemble(data, stored)  # as after a run with another seed
         if data is not None:
-            data.score_for(stored.schema, stored.members)
+            data.score_for(stored.fitted, stored.members)
 
     # Internals
 
@@ -291,106 +249,21 @@ class ImbalancedClassifier(Scorer):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         return data if isinstance(data, ImbalancedDataModule) else None
 
-    def _adopt(self, predictor: Predictor, copies: int = 1) -> None:
-        self.net, self.predictors = predictor.net, [predictor] * copies
-
     def _assemble(self, data: ImbalancedDataModule, earlier: Predictor | None) -> None:
-        """Choose the network, prepare the data for it, settle the recipe, and build; or go on from an `earlier` one."""
-        appetite = self._appetite(data)
-        network = earlier.network if earlier else self._chosen_network(data, appetite)
-        members = earlier.members if earlier else self.members
-        known = earlier or self._resumed
-        schema = known.schema if known and (earlier or type(known.network) is type(network)) else None
-        appetite = replace(appetite, rests=appetite.rests and isinstance(network, TableNet))
-        prepared = data.prepare(network, folds_for(network, members), schema, self.encoders, self.effort, appetite)
-        verdict, task, selection = self._verdict_for(prepared), prepared.task(), selection_of(self)
-        network = network if earlier else network.settled(task)
-        remedied = bool(self.loss or self.ensemble or data.resampler or data.weight)
-        copies = len(selection.rules) if selection else 1
-        recipe = recipe_for(
-            network, task, self.ensemble, remedied, prepared.schema.folds, members=members, copies=copies
-        )
-        pools, rows, sampler = data.draw(recipe)
-        task = replace(task, examples=prepared.examples(rows, pools.origins))
-        stretch = max(1, round(max(map(len, prepared.training)) / pools.length))
-        self.recipe = paced(recipe, self.ensemble, stretch, run_length(self.trainer))
-        if earlier:
-            verdict_so_far = replace(earlier.verdict, refits=verdict.refits)
-            predictor = replace(earlier, task=task, schema=prepared.schema, verdict=verdict_so_far)
-        else:
-            sizes = len(sampler.members), recipe.rounds, recipe.averaging
-            task = replace(task, counts=torch.from_numpy(pools.class_counts(task.classes).mean(0)))
-            net = wrapped(network.members(task, [member.seed for member in sampler.members]), *sizes)
-            predictor = Predictor(net, network, task, verdict, prepared.schema, *sizes)
-        require(predictor.verdict.folds == verdict.folds, "The number of folds", verdict.folds, "that of the first fit")
-        sampler.probe = partial(probe, predictor, rows)
-        self._adopt(predictor, copies)
+        """Build the run, or go on from an `earlier` predictor."""
+        epochs = run_length(self.trainer)
+        predictor, self.recipe = assemble(self.settings, data, selection_of(self), epochs, earlier, self._resumed)
+        self.adopt(predictor, self.recipe.copies)
         self._fresh = earlier is None
-
-    def _appetite(self, data: ImbalancedDataModule) -> Appetite:
-        """A sample with weights serves any loss or rule. Only a run with no remedy named lets easy rows rest."""
-        if data.resampler is not None or self.ensemble:
-            return Appetite("An ensemble" if self.ensemble else "A resampler")
-        named = (selection := selection_of(self)) and selection.named
-        return Appetite(None, rests=not (named or self.loss) and self.untuned.calibrate)
-
-    def _chosen_network(self, data: ImbalancedDataModule, appetite: Appetite) -> Network:
-        network = self.network
-        if network is None:
-            resumed = self._resumed
-            pictures = isinstance(resumed.network, SmallCNN) if resumed else data.has_pictures(self.encoders, appetite)
-            network = SmallCNN() if pictures else TableNet()
-        if self.effort == "normal":
-            return network
-        if self.network is None and isinstance(network, SmallCNN):
-            data.say("These images get a network from scratch, which is the same at every --model.effort.")
-            return network
-        if not isinstance(network, TableNet):
-            raise NoEffect("--model.effort", f"on {type(network).__name__}")
-        return replace(network, effort=self.effort)
-
-    def _verdict_for(self, prepared: Prepared) -> Verdict:
-        labels = prepared.schema.labels
-        self.untuned.aim.require_rows(prepared.val.truth() if prepared.val else None, labels)
-        costs = None if self.costs is None else cost_matrix(self.costs, labels)
-        return replace(
-            self.untuned,
-            folds=prepared.schema.folds,
-            refits=prepared.schema.refits,
-            positive=labels.positive,
-            costs=costs,
-        )
-
-    def _require_alike(self, own: Predictor, stored: Predictor) -> None:
-        """What the user has asked for must be what the checkpoint has. Defaults give way to it."""
-        data, schema = self._data, stored.schema
-        assert data is not None and schema and own.schema
-        other_class = data.positive is not None and own.verdict.positive != stored.verdict.positive
-        other_mix = (data.mix is not None or schema.weighted) and not np.allclose(own.schema.mix, schema.mix, 0.02)
-        if other_class or other_mix or not own.verdict.asks_as(stored.verdict):
-            raise UsageError(
-                "The checkpoint is tuned for another aim, class, mix or costs. Use the run's own, or start anew."
-            )
-        named = specs.changed(self.network) if self.network and not isinstance(self.network, Given) else {}
-        same = (
-            type(own.network) is type(stored.network)
-            and specs.builtin(named).items() <= specs.builtin(vars(stored.network)).items()
-        )
-        if (
-            not same
-            or own.rounds != stored.rounds
-            or (self.members and stored.members not in (self.members, own.members))
-        ):
-            raise UsageError("The checkpoint is of another network, or of other members. Use the run's own settings.")
 
     def _count_classes(self, rule: Rule) -> np.ndarray:
         """`[members, classes]`. Counting a user's own loader may load every row, so plain training does without."""
         if (data := self._data) is not None:
-            return data.pools.class_counts(self.predictor.task.classes)
-        if self.loss is None and self.costs is None and type(rule).class_mix is Rule.class_mix:
+            return data.pools.class_counts(self.predictor.target)
+        if self.settings.loss is None and self.settings.costs is None and type(rule).class_mix is Rule.class_mix:
             return np.ones((1, 1))
         counts = np.bincount(labels_of(self.trainer.train_dataloader.dataset))  # type: ignore[union-attr]
-        if self.costs is not None:
-            costs = cost_matrix(self.costs, Labels(list(range(len(counts))), 0))
-            self._adopt(replace(self.predictor, verdict=replace(self.predictor.verdict, costs=costs)))
+        if self.settings.costs is not None:
+            costs = Target.numbered(len(counts)).cost_matrix(self.settings.costs)
+            self.adopt(replace(self.predictor, calibrator=replace(self.predictor.calibrator, costs=costs)))
         return counts[None].astype(float)

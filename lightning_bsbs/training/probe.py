@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.inputs.rows import Rows
+from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.base import evaluating
 from lightning_bsbs.nets.stack import StackedLinear
@@ -30,8 +30,8 @@ def _look(predictor: Predictor, member: int, x: Tensor) -> tuple[np.ndarray, np.
     live, net = (learner.live, learner.average) if isinstance(learner, Averaged) else (learner, learner)
     if isinstance(live, TableMembers):  # it has no last layer, and too many members to run all for one
         with evaluating(live):
-            if live.tallies:
-                live.tallies.train()  # for the counts that these rows train with, which lack their own labels
+            if live.target_encoder:
+                live.target_encoder.train()  # for the counts that these rows train with, which lack their own labels
             blocks = x.split(max(1, BLOCK // live.scale.shape[2]))
             chances = torch.cat([live.alone(member, block, net).float().T.softmax(0).T for block in blocks])
         return (chances.cpu().numpy(),) * 2

@@ -1,12 +1,21 @@
 """Every default of a run, from the user's options and a summary of the data."""
 
 from dataclasses import replace
-from math import ceil, lcm
+from math import lcm
 from typing import Any
 
-from lightning_bsbs.ensembles import Boosting, Ensemble
-from lightning_bsbs.nets import Network, Recipe, Task
+from lightning_bsbs.columns.context import FitContext
+from lightning_bsbs.columns.encoder import wants_pixels
+from lightning_bsbs.ensembles import Ensemble
+from lightning_bsbs.nets import DataSummary, Network, Recipe
 from lightning_bsbs.nets.base import FOLDS
+from lightning_bsbs.nets.images import SmallCNN
+from lightning_bsbs.nets.table import TableNet
+
+
+def default_network(context: FitContext) -> Network:
+    """The network for a table on which the user has named none."""
+    return SmallCNN() if wants_pixels(context) else TableNet()
 
 
 def folds_for(network: Network, members: int | None) -> int:
@@ -17,23 +26,11 @@ def folds_for(network: Network, members: int | None) -> int:
 
 
 def recipe_for(
-    network: Network, task: Task, ensemble: Ensemble | None, remedied: bool, folds: int = 1, **chosen: Any
+    network: Network, summary: DataSummary, ensemble: Ensemble | None, remedied: bool, folds: int = 1, **chosen: Any
 ) -> Recipe:
     """The network's recipe, but for what the user has `chosen`. `remedied` says that they named some remedy."""
-    recipe = replace(network.recipe(task), **{name: value for name, value in chosen.items() if value is not None})
+    recipe = replace(network.recipe(summary), **{name: value for name, value in chosen.items() if value is not None})
     recipe = replace(recipe, members=lcm(recipe.members, folds))
     if remedied and recipe.rule == "ClassBalanced":  # balanced draws would undo that remedy
         recipe = replace(recipe, rule="SpacedRepetition")
     return recipe if ensemble is None else replace(recipe, draws=ensemble.draws(), rounds=ensemble.rounds)
-
-
-def paced(recipe: Recipe, ensemble: Ensemble | None, stretch: int, epochs: int | None) -> Recipe:
-    """The recipe in the Trainer's epochs, of which `stretch` make one pass over rows that were not undersampled.
-
-    Boosting runs all its rounds, and they all fit into a run whose `epochs` the user set.
-    """
-    if not isinstance(ensemble, Boosting):
-        return replace(recipe, epochs=recipe.epochs * stretch, validate_every=recipe.validate_every * stretch)
-    length = ensemble.epochs or ceil(recipe.epochs / 5) * stretch
-    length = length if epochs is None else max(1, min(length, epochs // recipe.rounds))
-    return replace(recipe, epochs=recipe.rounds * length, validate_every=length, round_epochs=length, patience=None)

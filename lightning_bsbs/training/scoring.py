@@ -9,15 +9,17 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lightning_bsbs.data.parts import Loader, Part, Sweep
-from lightning_bsbs.data.truth import Truth
+from lightning_bsbs.data.loader import InOrder, Loader
+from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.model.metrics import Outcome, score
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets import Recipe
 from lightning_bsbs.selection.summary import MOST_CLASSES
 from lightning_bsbs.support.batches import inputs_and_label
 from lightning_bsbs.support.processes import interleave
+from lightning_bsbs.target.metrics import Outcome
+from lightning_bsbs.target.target import Target
+from lightning_bsbs.target.truth import Truth
 from lightning_bsbs.training.callback import cut_short
 from lightning_bsbs.training.loggers import log_agreed, tags_for
 
@@ -32,14 +34,14 @@ class Scorer(LightningModule):
         super().__init__()
         self.recipe = Recipe()
         self.predictors: list[Predictor] = []
-        """One, or for a stack of set-ups one for each, which differ in their verdict only."""
+        """One, or for a stack of set-ups one for each, which differ in their calibrator only."""
         self.outcomes: list[Outcome] = []
         """What each found in the latest validation, test or prediction, over all processes."""
         self.scores: list[dict[str, float]] = []
-        self.part: Part | None = None
+        self.part: Rows | None = None
         """The rows of that, where they came from an `ImbalancedDataModule`."""
         self._tuned_step, self._tuned_sum = -1, 0.0
-        """When the verdict was last tuned, and the checksum of the weights that it was tuned for."""
+        """When the calibrator was last tuned, and the checksum of the weights that it was tuned for."""
         self._batches: list[tuple[Tensor, Any]] = []
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -58,7 +60,7 @@ class Scorer(LightningModule):
 
     def forward(self, x: Tensor) -> Tensor:
         """The calibrated log probabilities of encoded rows. They serve as logits."""
-        return self.predictor.verdict.log_probs(self.predictor.logits(x))
+        return self.predictor.calibrator.log_probs(self.predictor.logits(x))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         require(dataloader_idx == 0, "The number of loaders to score", "more", "one")
@@ -77,7 +79,7 @@ class Scorer(LightningModule):
         self.validation_step(batch, batch_idx)
         logits = self._batches[-1][0]
         if batch_idx == 0:
-            self._predicting = self.predictor.verdict_for(self.part, logits)
+            self._predicting = self.predictor.calibrator_for(self.part, logits)
         return self._predicting.log_probs(logits).exp()
 
     def on_validation_epoch_end(self) -> None:
@@ -103,7 +105,7 @@ class Scorer(LightningModule):
             self._tune_again()
 
     def on_fit_end(self) -> None:
-        if shortfall := self.predictor.verdict.shortfall:
+        if shortfall := self.predictor.calibrator.shortfall:
             warnings.warn(shortfall, stacklevel=2)
 
     def _tune_again(self) -> None:
@@ -120,12 +122,12 @@ class Scorer(LightningModule):
         self.outcomes = []
         for index, (predictor, own) in enumerate(zip(self.predictors, logits.chunk(len(self.predictors)), strict=True)):
             if tune:
-                real = predictor.schema.mix if predictor.schema else None
-                verdict, outcome = predictor.verdict.fitted(own, truth, part.layout if part else None, real)
-                self.predictors[index] = replace(predictor, verdict=verdict)
+                real = predictor.fitted.target.mix if predictor.fitted else None
+                calibrator, outcome = predictor.calibrator.fit(own, truth, part.layout if part else None, real)
+                self.predictors[index] = replace(predictor, calibrator=calibrator)
             self.outcomes.append(outcome if tune else predictor.judge(own, truth, part))
 
-    def _gather(self) -> tuple[Tensor, Truth, Part | None]:
+    def _gather(self) -> tuple[Tensor, Truth, Rows | None]:
         """All processes' logits in the rows' order, and those rows, which a limit on the batches may have cut short."""
         batches, self._batches, part = self._batches, [], self.part
         # Lightning pads the shards of a user's own loader with repeated rows.
@@ -141,9 +143,10 @@ class Scorer(LightningModule):
         return logits, Truth.of(interleave(y[None], total)[0]), None
 
     def _log_scores(self, split: str) -> None:
-        classes, schema = self.outcomes[0].log_probs.shape[1], self.predictor.schema
-        tags = tags_for(self.trainer, schema.labels.names if schema else range(classes))
-        self.scores = [score(outcome, tags if classes <= MOST_CLASSES else ()) for outcome in self.outcomes]
+        fitted = self.predictor.fitted
+        target = fitted.target if fitted else Target.numbered(self.outcomes[0].log_probs.shape[1])
+        tags = tags_for(self.trainer, target.names) if len(target.names) <= MOST_CLASSES else ()
+        self.scores = [target.score(outcome, tags) for outcome in self.outcomes]
         log_agreed(self, {f"{split}/{name}": value for name, value in self.scores[0].items()})
 
     def _loader(self) -> Any:
@@ -156,8 +159,8 @@ class Scorer(LightningModule):
         return float(sum(parameter.detach().cpu().double().sum() for parameter in self.parameters()))
 
 
-def _part_of(loader: Any) -> Part | None:
-    return loader.sampler.part if isinstance(loader, Loader) and isinstance(loader.sampler, Sweep) else None
+def _part_of(loader: Any) -> Rows | None:
+    return loader.sampler.part if isinstance(loader, Loader) and isinstance(loader.sampler, InOrder) else None
 
 
 def scorer(module: LightningModule) -> Scorer:

@@ -11,6 +11,7 @@ from sklearn.metrics import average_precision_score, precision_score, recall_sco
 
 from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, load
 from lightning_bsbs.cli.results import Results
+from lightning_bsbs.data.new_rows import read_rows
 from lightning_bsbs.model.explaining import Explainer
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, fit, latest_run, predicted, trainer
@@ -68,7 +69,7 @@ def test_the_validation_file_gives_the_reported_scores_and_those_of_each_subgrou
 def test_the_threshold_that_is_shown_is_the_one_that_decides(model, aim):
     aimed = model.aiming(aim, {"fraud": {"fine": 7}})
     found = aimed.predict(claims(seed=1))
-    assert ((found.p_fraud > aimed.verdict.threshold) == (found.prediction == "fraud")).all()
+    assert ((found.p_fraud > aimed.calibrator.threshold) == (found.prediction == "fraud")).all()
 
 
 def test_a_share_is_exactly_that_of_each_file_and_a_single_row_goes_by_the_threshold(run, capsys):
@@ -91,8 +92,8 @@ def test_reasons_name_the_planted_cause(run, options):
 
 
 def test_effects_are_close_to_exact_shapley_values(model):
-    rng, encoder = np.random.default_rng(0), model.schema.encoder
-    sources, usual = list(encoder.sources.values()), model.schema.usual
+    rng, encoder = np.random.default_rng(0), model.fitted.encoder
+    sources, usual = list(encoder.sources.values()), model.fitted.usual
     x = usual[rng.choice(len(usual), 5)]
     amount, age, channel = (places[0] for places in sources[:2] + sources[-1:])
 
@@ -185,11 +186,12 @@ def test_periods_and_known_and_new_groups_are_scored_as_scikit_learn_does(model,
     later.loc[later.patient >= 200, "label"] = claims(600, 2).label
     got = later.join(model.predict(later).p_fraud).assign(fraud=later.label == "fraud")
     data = ImbalancedDataModule("later.csv", verbose=False)
-    part = model.schema.read(later, data)
-    part = replace(part, samples=replace(part.samples, times=later.day.to_numpy()))
+    part = read_rows(later, model.fitted, data)
+    part = replace(part, table=replace(part.table, times=later.day.to_numpy()))
     outcome = model.assess(part)
     outcome = replace(outcome, truth=outcome.truth._replace(new=later.patient.to_numpy() >= 200))
-    results, grouped = Results(tmp_path, data), replace(model, schema=replace(model.schema, id_columns=["patient"]))
+    record = replace(model.fitted.record, group_column="patient")
+    results, grouped = Results(tmp_path, data), replace(model, fitted=replace(model.fitted, record=record))
     results.report(trainer(), grouped, "test", part, outcome)
     results.close(trainer(), grouped, pd.DataFrame())
     said, page = capsys.readouterr().out, Path("report.html").read_text()

@@ -2,7 +2,7 @@ import pytest
 
 from lightning_bsbs.cli.parser import Parser
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.inputs.options import ROLES, DataOptions
+from lightning_bsbs.read.options import ROLES, DataOptions
 
 
 def parsed(option, *values):

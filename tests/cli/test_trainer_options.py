@@ -119,7 +119,7 @@ def test_another_logger_gets_distinct_plain_names_and_the_best_checkpoint():
 
 def test_weight_averaging_gives_the_scores_that_its_checkpoint_has():
     run = fit(".", *ARGS, *QUICK, "--trainer.callbacks", "EMAWeightAveraging", "--trainer.callbacks.decay", 0.9)
-    held = load(run / "checkpoints/best.ckpt").verdict.held
+    held = load(run / "checkpoints/best.ckpt").calibrator.held
     brier = np.mean((np.exp(held.log_probs[:, 1]) - held.y) ** 2)
     assert json.loads((run / "metrics.json").read_text())["val/brier"] == pytest.approx(brier, abs=1e-6)
     swa = "--trainer.callbacks", "StochasticWeightAveraging", "--trainer.callbacks.swa_lrs", 0.01

@@ -13,9 +13,9 @@ from distributed import Client, LocalCluster
 
 from lightning_bsbs import UsageError
 from lightning_bsbs.compare import compare, workers
+from tests.columns.test_images import draw
 from tests.compare.test_compare import QUICK, run, scores
 from tests.encoders import pictures
-from tests.inputs.test_images import draw
 from tests.kit import free_port, start
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -73,7 +73,7 @@ def test_workers_need_no_path_to_the_images_and_no_processes_to_load_them(cluste
 
 def test_workers_encode_as_the_caller_settled(cluster, encoder, monkeypatch):
     """So many images get the small size here, but not in the workers, as if those had GPUs."""
-    monkeypatch.setattr("lightning_bsbs.inputs.photos.MOST_ON_A_CPU", 10)
+    monkeypatch.setattr("lightning_bsbs.columns.kinds.photo.MOST_ON_A_CPU", 10)
     data = {"path": pictures("photos", [("blue", 20), ("red", 10)])}
     options = QUICK | {"model": {"encoder": str(encoder("vision"))}, "grid": {}, "folds": 2, "accelerator": "cpu"}
     compare(data, "here", **options)

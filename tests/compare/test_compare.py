@@ -19,8 +19,9 @@ from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import BASELINE, remedies_of
 from lightning_bsbs.compare.ranking import rank, verdict
 from lightning_bsbs.compare.workers import local_seat
-from lightning_bsbs.tables import Reading
-from tests.inputs.test_images import draw
+from lightning_bsbs.read.reading import Reading
+from lightning_bsbs.target.target import Target
+from tests.columns.test_images import draw
 from tests.kit import DEVICE, ROOT, bsbs, fit, read, table
 
 MARKUP = "<img src=x onerror=document.title='sprung'><b>"
@@ -209,7 +210,9 @@ def test_images_are_compared_one_model_at_a_time():
 
 def test_with_times_each_fold_tests_on_a_later_block_than_it_trains_on():
     samples = read(table(120).assign(day=range(120)), Reading(), {"target": "churn", "time": "day"})
-    for end, split in zip((120, 90, 60), outer_folds(samples, np.arange(120) % 2, 3, 2, 0), strict=True):
+    for end, split in zip(
+        (120, 90, 60), outer_folds(samples, Target.numbered(2), np.arange(120) % 2, 3, 2, 0), strict=True
+    ):
         assert np.flatnonzero(split == -2).tolist() == list(range(end - 30, end))
         assert np.flatnonzero(split == -1).tolist() == list(range(end - 32))
 

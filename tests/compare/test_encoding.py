@@ -22,7 +22,7 @@ def encoders(monkeypatch):
 
     def watched(model, data, *args, **options):
         fit(model, data, *args, **options)
-        found.append(data.prepared.schema.encoder)
+        found.append(data.prepared.fitted.encoder)
 
     monkeypatch.setattr(cells, "fit", watched)
     return found
@@ -37,17 +37,17 @@ def before_the_workers(monkeypatch, change):
 def test_text_beside_photos_gets_an_encoder_where_the_caller_can_afford_one(monkeypatch, encoders, here, there):
     files = sorted(pictures("photos", [("blue", 30), ("red", 10)]).glob("*/*"))
     messages(40).assign(file=files).to_csv("data.csv", index=False)
-    most = "lightning_bsbs.inputs.texts.MOST_ON_A_CPU"
+    most = "lightning_bsbs.columns.kinds.sentences.MOST_ON_A_CPU"
     monkeypatch.setattr(most, {"fast": 0, "normal": here})
     before_the_workers(monkeypatch, lambda: monkeypatch.setattr(most, {"fast": 0, "normal": there}))
     compare({"path": "data.csv", "target": "label", "image": "file", "text": "message"}, "out", grid={}, **QUICK)
-    assert [[one.name for one in own.pretrained] for own in encoders] == [["message"] * bool(here) + ["file"]] * 2
+    assert [[one.name for one in own.embeddings] for own in encoders] == [["message"] * bool(here) + ["file"]] * 2
 
 
 def test_each_network_of_a_grid_keeps_its_own_way_to_read_images(encoders):
     compare({"path": pictures("photos", [("blue", 20), ("red", 10)])}, "out", grid={"net": "SmallCNN"}, **QUICK)
     assert pd.read_csv("out/results.csv").error.isna().all()
-    assert [len(own.pretrained) for own in encoders] == [1, 0, 1, 0]
+    assert [len(own.embeddings) for own in encoders] == [1, 0, 1, 0]
 
 
 def test_a_worker_with_other_files_under_the_encoders_name_is_refused(monkeypatch, encoder):

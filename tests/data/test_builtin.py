@@ -9,6 +9,7 @@ import pytest
 
 from lightning_bsbs import ImbalancedDataModule, UsageError
 from lightning_bsbs.data import builtin
+from lightning_bsbs.data.summary import summary_of
 
 CONTENT = b"1/1/1998,0.5,2,0.\n1/2/1998,?,3,0.\n1/3/1998,1.5,4,1.\n"
 
@@ -63,8 +64,8 @@ def test_a_missing_or_altered_download_is_refused_and_not_kept(served):
 def test_the_papers_data_is_prepared_as_it_says(real_data, name, shape, rarest, tested):
     data = ImbalancedDataModule(dataset=name, val_size=0)
     data.setup("fit")
-    x, test = data.prepared.train.rows.x, data.prepared.test
-    assert (x.shape, data.prepared.task().counts.min(), len(test.y) if test else 0) == (shape, rarest, tested)
+    x, test = data.prepared.train.matrix, data.prepared.test
+    assert (x.shape, summary_of(data.prepared).counts.min(), len(test.y) if test else 0) == (shape, rarest, tested)
     if tested:
         assert (x.min(), x.max()) == (0, 1)
     else:

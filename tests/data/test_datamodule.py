@@ -47,7 +47,7 @@ def test_held_out_rows_do_not_reach_the_encoder():
     first = prepared(ImbalancedDataModule(frame, "churn", test_size=0.2, seed=0))
     frame.loc[np.concatenate([first.val.order, first.test.order]), ["a", "plan"]] = 1e6, "secret"
     second = prepared(ImbalancedDataModule(frame, "churn", test_size=0.2, seed=0))
-    assert first.schema.encoder == second.schema.encoder
+    assert first.fitted.encoder == second.fitted.encoder
 
 
 def test_a_users_network_gets_arrays_as_they_are_and_gaps_get_the_mean():
@@ -72,7 +72,7 @@ def test_a_column_with_very_many_categories_stays_narrow_and_still_counts():
     frame = pd.DataFrame({"shop": [f"s{number}" for number in shop], "x": rng.normal(size=30_000), "y": shop % 10 == 0})
     data, model, fresh = ImbalancedDataModule(frame, "y"), ImbalancedClassifier(effort="fast"), frame.assign(x=-frame.x)
     trainer(max_epochs=4).fit(model, data)
-    assert data.prepared.train.rows.x.shape == (30_000, 2)
+    assert data.prepared.train.matrix.shape == (30_000, 2)
     assert roc_auc_score(fresh.y, predict(model, fresh).p_True) > 0.95
 
 
@@ -82,7 +82,7 @@ def test_time_group_and_weight_columns_split_the_rows_and_are_no_features():
     )
     by_time = prepared(ImbalancedDataModule(frame, "churn", time="day", gap=10, weight="w", drop="home"))
     assert by_time.val.order.tolist() == list(range(1, 41)) and by_time.training[0].tolist() == list(range(51, 200))
-    assert by_time.schema.encoder.table.columns == ["a", "b", "c", "plan"]
+    assert by_time.fitted.encoder.inputs == ["a", "b", "c", "plan"]
     by_group = prepared(ImbalancedDataModule(frame, "churn", group="home"))
     assert not set(frame.home[by_group.val.order]) & set(frame.home[by_group.training[0]])
 
@@ -122,7 +122,7 @@ def test_a_table_gives_the_same_model_however_it_was_saved():
     for source in (frame, "plain.csv", "book.xlsx", "table.parquet", "messy.csv"):
         models.append(ImbalancedClassifier(MLP()))
         trainer(max_epochs=1).fit(models[-1], ImbalancedDataModule(source, "churn", seed=0))
-    assert all(same_weights(models[0], model) and model.predictor.labels.names == ["leave", "stay"] for model in models)
+    assert all(same_weights(models[0], model) and model.predictor.target.names == ["leave", "stay"] for model in models)
 
 
 def test_every_real_table_with_a_header_trains_as_it_is(real_data):

@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule, load
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare import compare
 from lightning_bsbs.nets import TableNet
 from tests.kit import fit, trainer
@@ -25,7 +26,7 @@ def waves(rows, first_day=0, strength=2.0):
 
 
 def prepared(frame, **options):
-    return ImbalancedDataModule(frame, "y", verbose=False, **options).prepare(TableNet(), folds=5)
+    return ImbalancedDataModule(frame, "y", verbose=False, **options).prepare(Needs(TableNet(), folds=5))
 
 
 def run_on(frame, *args):
@@ -60,13 +61,13 @@ def as_unix(frame):
     ids=["shuffled file", "Unix seconds", "overruled", "dropped", "no drift", "births", "sorted by a measurement"],
 )
 def test_only_a_column_that_dates_drifting_rows_becomes_the_time(frame, options, found):
-    assert prepared(frame, **options).schema.roles.get("time") == found
+    assert prepared(frame, **options).fitted.roles.get("time") == found
 
 
 def test_each_period_is_scored_from_earlier_rows_and_the_saved_members_train_on_all_but_the_test_rows():
     frame = waves(3000)
     data = prepared(frame, time="day", gap=5, test_size=0.1)
-    *scoring, saved = data.training[: len(data.training) - data.schema.refits + 1]
+    *scoring, saved = data.training[: len(data.training) - data.fitted.record.refits + 1]
     assert len(scoring) == 3
     for trained, scored in zip(scoring, data.val.layout, strict=False):
         assert frame.day[trained].max() + pd.Timedelta(days=5) < frame.day[scored[scored >= 0]].min()

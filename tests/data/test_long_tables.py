@@ -13,25 +13,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, brier_score_loss
 
-from lightning_bsbs import ImbalancedDataModule, UsageError, load, tables
-from lightning_bsbs.data import reservoir, splits
-from lightning_bsbs.inputs.needs import Appetite
-from lightning_bsbs.model.decision import highest
+from lightning_bsbs import ImbalancedDataModule, UsageError, load
+from lightning_bsbs.columns.needs import Needs
+from lightning_bsbs.data import splits
+from lightning_bsbs.data.long_tables import reservoir
 from lightning_bsbs.nets import TableNet
+from lightning_bsbs.read.groups import as_groups
+from lightning_bsbs.target.decision import highest
 from tests.kit import bsbs, fit, latest_run, read_table, same_weights, table
 
 pytestmark = pytest.mark.xdist_group("long tables")
 ROWS, HELD = 30_000, 10_000
 SMALL = {
-    "tables.options.BLOCK_CELLS": 20_000,
-    "tables.options.FEWEST_BLOCK_ROWS": 500,
-    "tables.sources.FEWEST_BLOCK_ROWS": 500,
-    "tables.delimited.CHUNK_CHARACTERS": 8000,
-    "data.reservoir.MOST_ROWS": HELD,
-    "data.reservoir.HEAD_ROWS": 200,
-    "data.resting.FROM_ROWS": 3000,
-    "data.resting.FEWEST_KEPT": 2000,
-    "data.resting.USUALLY_KEPT": 2000,
+    "read.reading.BLOCK_CELLS": 20_000,
+    "read.reading.FEWEST_BLOCK_ROWS": 500,
+    "read.chunks.FEWEST_BLOCK_ROWS": 500,
+    "read.delimited.CHUNK_CHARACTERS": 8000,
+    "data.long_tables.reservoir.MOST_ROWS": HELD,
+    "data.long_tables.reservoir.HEAD_ROWS": 200,
+    "data.long_tables.resting.FROM_ROWS": 3000,
+    "data.long_tables.resting.FEWEST_KEPT": 2000,
+    "data.long_tables.resting.USUALLY_KEPT": 2000,
 }
 FIT = "--data.target", "churn", "--trainer.max_epochs", 8, "--model.members", 5
 
@@ -50,7 +52,7 @@ def events(rows=ROWS, seed=0):
 
 def prepared(source, rests=True, **options):
     data = ImbalancedDataModule(source, "churn", seed=0, verbose=False, **options)
-    return data.prepare(TableNet(), 5, appetite=Appetite(None, rests))
+    return data.prepare(Needs(TableNet(), folds=5, all_rows_for=None, rests=rests))
 
 
 def in_parts(frame, folder, count=7):
@@ -74,13 +76,13 @@ def test_the_sample_keeps_every_rare_row_and_the_class_counts_in_any_format_and_
         truth = one.val.truth()
         assert np.bincount(truth.y).tolist() == pytest.approx([600, 2000], abs=5)
         assert np.bincount(truth.y, truth.weights) == pytest.approx([600, ROWS - 600])
-        assert np.array_equal(one.schema.places, found[0].schema.places)
-    assert np.array_equal(found[1].train.samples.origin, found[1].schema.places + 2)
+        assert np.array_equal(one.fitted.record.subsample.places, found[0].fitted.record.subsample.places)
+    assert np.array_equal(found[1].train.table.origin, found[1].fitted.record.subsample.places + 2)
 
 
 def test_hard_rows_are_kept_and_their_weights_give_the_means_of_all_rows():
     frame, part = events(), prepared(events()).train
-    common = frame.iloc[part.samples.places].assign(weight=part.samples.weights).query("churn == 'stay'")
+    common = frame.iloc[part.table.places].assign(weight=part.table.weights).query("churn == 'stay'")
     truth = frame.query("churn == 'stay'").b.mean()
     assert common.b.mean() > truth + 0.3 and np.average(common.b, weights=common.weight) == pytest.approx(
         truth, abs=0.07
@@ -146,8 +148,10 @@ def test_heavy_rows_stay_and_a_block_may_have_no_weight():
     heavy = frame.index[frame.churn == "stay"][-3:]
     frame.loc[heavy, "w"] = 20_000
     found = prepared(in_parts(frame, "parts"), weight="w")
-    assert found.schema.mix[0] == pytest.approx(np.average(frame.churn == "leave", weights=frame.w))
-    assert found.train.samples.weights[np.isin(found.schema.places, heavy)] == pytest.approx([20_000] * 3, rel=0.02)
+    assert found.fitted.target.mix[0] == pytest.approx(np.average(frame.churn == "leave", weights=frame.w))
+    assert found.train.table.weights[np.isin(found.fitted.record.subsample.places, heavy)] == pytest.approx(
+        [20_000] * 3, rel=0.02
+    )
 
 
 @pytest.mark.parametrize("spelt", ["device-{}".format, lambda number: 10**12 * (number % 3 + 1) + number])
@@ -179,14 +183,16 @@ def test_values_that_the_sample_missed_are_no_drift(tmp_path):
 
 
 def test_a_counter_is_still_a_row_id():
-    assert "seq" not in prepared(events().assign(seq=np.arange(ROWS))).schema.encoder.columns[0]
+    assert "seq" not in prepared(events().assign(seq=np.arange(ROWS))).fitted.encoder.inputs
 
 
 def test_a_group_is_read_alike_in_every_block():
     rows = np.arange(ROWS)
     names = np.where((rows < 5000) | (rows % 40 == 0), [f"aB{row % 500}x" for row in rows], rows.astype(str))
     found = prepared(in_parts(events().assign(card=names), "parts"), rests=False, group="card")
-    assert pd.Series(found.schema.split).groupby(names[found.schema.places]).nunique().max() == 1
+    assert (
+        pd.Series(found.fitted.record.split).groupby(names[found.fitted.record.subsample.places]).nunique().max() == 1
+    )
 
 
 def test_counts_subgroups_and_a_top_list_are_those_of_the_whole_table(tmp_path, capsys):
@@ -211,18 +217,20 @@ def test_a_crowd_of_equal_rows_keeps_its_share():
     frame.loc[(frame.index > 20_000) & (frame.churn == "stay"), ["a", "b", "c", "plan"]] = [0, 0, 0, "none"]
     part = prepared(frame, rests=False).train
     crowd = (frame.plan == "none").to_numpy()
-    assert np.average(crowd[part.samples.places], weights=part.samples.weights) == pytest.approx(crowd.mean(), abs=0.02)
+    assert np.average(crowd[part.table.places], weights=part.table.weights) == pytest.approx(crowd.mean(), abs=0.02)
 
 
 def test_groups_and_time_hold_among_all_rows():
     frame = events().assign(
         day=np.arange(ROWS), card=np.where(np.arange(ROWS) % 2, np.arange(ROWS) % 9000, -np.arange(ROWS))
     )
-    schema = prepared(frame, group="card", time="day").schema
-    future, past = (frame.iloc[schema.places[schema.split == part]] for part in (0, splits.TRAIN))
+    fitted = prepared(frame, group="card", time="day").fitted
+    future, past = (
+        frame.iloc[fitted.record.subsample.places[fitted.record.split == part]] for part in (0, splits.TRAIN)
+    )
     assert past.day.max() < future.day.min() == pytest.approx(ROWS / 2, rel=0.02)
     assert future.day.max() == pytest.approx(2 / 3 * ROWS, rel=0.02)
-    assert np.isin(tables.as_groups(frame.card)[0], schema.groups).all()
+    assert np.isin(as_groups(frame.card)[0], fitted.record.groups).all()
 
 
 @pytest.mark.parametrize("telling", [True, False])
@@ -318,7 +326,7 @@ def test_cells_with_line_breaks_and_quotes_survive_any_cut(tmp_path_factory, see
 def test_a_column_that_is_no_target_is_refused_before_all_is_read(monkeypatch):
     monkeypatch.setattr(reservoir, "MAX_CLASSES", 500)
     with pytest.raises(UsageError, match="continuous"):
-        ImbalancedDataModule(in_parts(events(), "parts"), "a").prepare(TableNet(), appetite=Appetite(None))
+        ImbalancedDataModule(in_parts(events(), "parts"), "a").prepare(Needs(TableNet(), all_rows_for=None))
 
 
 @given(st.lists(st.integers(0, 5), min_size=1), st.integers(0, 30))

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import ImbalancedDataModule, load
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.nets import TableNet
 from tests.kit import bsbs, fit, latest_run
 
@@ -44,7 +45,7 @@ def test_a_count_or_a_measurement_is_no_id(name):
     rng = np.random.default_rng(0)
     values = rng.integers(120, size=5000)
     frame = pd.DataFrame({name: values, "x": rng.normal(size=5000), "y": values / 20 + rng.logistic(size=5000) > 6})
-    assert not ImbalancedDataModule(frame, "y", verbose=False).prepare(TableNet(), folds=5).schema.id_columns
+    assert not ImbalancedDataModule(frame, "y", verbose=False).prepare(Needs(TableNet(), folds=5)).fitted.id_columns
 
 
 def test_with_a_group_and_a_time_all_later_rows_validate_and_test_keeps_returning_groups(capsys):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_bsbs import UsageError
-from lightning_bsbs.data.splits import TRAIN, deal, hold_out, hold_out_future
+from lightning_bsbs.data.splits import TRAIN, hold_out_future
+from lightning_bsbs.target.stratify import deal, hold_out
 
 SIZES = st.lists(st.integers(1, 60), min_size=2, max_size=5)
 

@@ -65,7 +65,7 @@ def run(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:Line|Column")
 def test_a_table_of_every_kind_of_column_under_another_aim_and_mix(run, capsys):
     session, model = exported(run, "--model.aim", "recall:0.8", "--mix", 0.1), load(run / "checkpoints/best.ckpt")
-    assert model.net.live.tallies.has_counts and model.schema.encoder.table.features[8].codes
+    assert model.net.live.target_encoder.has_counts and model.fitted.encoder.columns[8].codes
     frame = orders(300, 1)
     assert [(own.name, own.shape) for own in session.get_inputs()] == [
         (name, ["rows"]) for name in frame.columns.drop(["customer", "churn"])
@@ -112,7 +112,7 @@ def test_an_array_is_served_unless_the_file_differs_from_predict(tmp_path, monke
     x = np.random.default_rng(0).integers(16, size=(5, 64)).astype(float)
     assert_same(exported(run), {"x": x}, load(run / "checkpoints/best.ckpt").predict(x))
     Path("model.onnx").unlink()
-    monkeypatch.setattr("lightning_bsbs.export.ports.Matrix.cells", lambda self, values, folder: values[::-1])
+    monkeypatch.setattr("lightning_bsbs.columns.kinds.array.Array.as_cells", lambda self, values, folder: values[::-1])
     assert bsbs("export", "--ckpt_path", run / "checkpoints/best.ckpt") == 2
     assert "probabilities differ" in capsys.readouterr().err and not list(Path().glob("*.onnx"))
 
@@ -124,7 +124,7 @@ def test_what_cannot_be_exported_is_refused_by_name(run, tmp_path, monkeypatch, 
 
     messages().to_csv("messages.csv", index=False)
     options = "--data.target", "label", "--model.encoder", "none", "--trainer.max_epochs", 1
-    assert "free text of 'message'" in refusal(fit(tmp_path, "--data.path", "messages.csv", *options))
+    assert "read 'message' as text" in refusal(fit(tmp_path, "--data.path", "messages.csv", *options))
     assert "ranks a whole file" in refusal(run, "--model.aim", "top:10")
     Path("model.onnx").write_text("mine")
     assert "exists already" in refusal(run) and Path("model.onnx").read_text() == "mine"

@@ -61,7 +61,7 @@ def served(request, tmp_path_factory):
     orders(0, unix)[0].to_csv(root / "orders.csv", sep=";", index=False)
     options = "--data.target", "y", "--data.time", "placed", "--trainer.max_epochs", 3, "--model.net", "MLP"
     model = load(fit(root, "--data.path", root / "orders.csv", *options) / "checkpoints/best.ckpt")
-    kinds = {feature.kind for feature in model.schema.encoder.table.features}
+    kinds = {feature.kind for feature in model.fitted.encoder.columns}
     assert kinds == {"date", "interval", "number", "duration", "category"}
     export(model, root / "model.onnx")
     written, values = orders(1, unix)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lightning_bsbs import BSBSClassifier, UsageError, load
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.model.streaming import judged
+from lightning_bsbs.model.predicting import judged
+from lightning_bsbs.read.options import DataOptions
 from tests.kit import QUICK, bsbs, fit, skewed, table
 
 REFUSAL = "top:100 flags the 100 likeliest rows of a file, but this data has only"

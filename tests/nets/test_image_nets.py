@@ -3,15 +3,15 @@ import torch
 from torch import nn
 from torchvision import models
 
-from lightning_bsbs.nets import SmallCNN, Task, TorchVision
+from lightning_bsbs.nets import DataSummary, SmallCNN, TorchVision
 from lightning_bsbs.nets.images import NORMALISATION
 
-FILES = Task([3, 32, 32], 2, normalised=True)
+FILES = DataSummary([3, 32, 32], 2, normalised=True)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "squeezenet1_1", "googlenet", "mobilenet_v3_small"])
 def test_a_model_fits_the_classes_and_small_grey_images(name):
-    assert TorchVision(name).build(Task([1, 16, 16], 3))(torch.rand(2, 1, 16, 16)).shape == (2, 3)
+    assert TorchVision(name).build(DataSummary([1, 16, 16], 3))(torch.rand(2, 1, 16, 16)).shape == (2, 3)
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3_small", "mnasnet0_5"])
@@ -19,7 +19,7 @@ def test_a_model_predicts_what_it_learnt_in_a_few_steps(name):
     torch.manual_seed(0)
     y = torch.arange(32) % 2
     x = torch.randn(32, 3, 32, 32) / 4 + (2 * y - 1).view(-1, 1, 1, 1)
-    net = TorchVision(name).build(Task([3, 32, 32], 2, x=x, counts=y.bincount()))
+    net = TorchVision(name).build(DataSummary([3, 32, 32], 2, x=x, counts=y.bincount()))
     optimiser = torch.optim.Adam(net.parameters(), fused=True)
     for _ in range(10):
         optimiser.zero_grad()
@@ -33,7 +33,7 @@ def received(network, x):
     with torch.device("meta"):
         original = network._original(download=False)
     network._original = lambda download: original
-    net = network.build(Task(list(x.shape[1:]), 2))
+    net = network.build(DataSummary(list(x.shape[1:]), 2))
     net.net = nn.Identity()
     return net(x)
 
@@ -59,7 +59,7 @@ def test_a_pretrained_model_is_rebuilt_in_the_shape_of_its_weights(name, monkeyp
     monkeypatch.setattr(nn.Module, "load_state_dict", lambda *_: None)
     network = TorchVision(name, pretrained=True).settled(FILES)
     with torch.device("meta"):
-        nets = [network.build(Task([3, 32, 32], 2, x=x)) for x in (torch.zeros(2, 3, 32, 32), None)]
+        nets = [network.build(DataSummary([3, 32, 32], 2, x=x)) for x in (torch.zeros(2, 3, 32, 32), None)]
     trained, rebuilt = ({key: value.shape for key, value in net.state_dict().items()} for net in nets)
     assert trained == rebuilt and nets[0].side == nets[1].side == network.side
 
@@ -67,4 +67,4 @@ def test_a_pretrained_model_is_rebuilt_in_the_shape_of_its_weights(name, monkeyp
 @pytest.mark.parametrize("mps", [False, True])
 def test_channels_come_last_only_where_there_is_no_mps(mps, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert SmallCNN().build(Task([3, 16, 16], 2))[0].weight.is_contiguous() == mps
+    assert SmallCNN().build(DataSummary([3, 16, 16], 2))[0].weight.is_contiguous() == mps

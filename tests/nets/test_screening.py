@@ -1,15 +1,15 @@
 import numpy as np
 import torch
 
-from lightning_bsbs.nets.examples import Examples
 from lightning_bsbs.nets.screening import column_evidence, column_gains
+from lightning_bsbs.nets.training_set import TrainingSet
 
 
 def test_evidence_singles_out_a_trend_a_tail_and_a_category():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(size=(3000, 40)), rng.integers(100, size=3000) % 5])
     y = (rng.logistic(size=3000) < x[:, 0] + 2 * (abs(x[:, 1]) > 1.5) + (x[:, 40] == 3) - 3).astype(int)
-    evidence = column_evidence(Examples(x, y, [np.arange(3000)]), [0] * 40 + [5])[0]
+    evidence = column_evidence(TrainingSet(x, y, [np.arange(3000)]), [0] * 40 + [5])[0]
     assert (evidence > 5).nonzero()[:, 0].tolist() == [0, 1, 40]
 
 

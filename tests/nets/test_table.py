@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule
-from lightning_bsbs.nets import TableNet, Task
+from lightning_bsbs.nets import DataSummary, TableNet
+from lightning_bsbs.nets.base import FeatureBlock
 from tests.kit import skewed, trainer
 
 LEVELS = [0, 0, 4, 500]
@@ -19,8 +20,8 @@ def rows(count):
 
 
 def members(seeds):
-    task = Task([4], 2, LEVELS, rows(1000), torch.tensor([900, 100]))
-    net = TableNet().settled(task).members(task, seeds).eval()
+    summary = DataSummary([4], 2, LEVELS, rows(1000), torch.tensor([900, 100]))
+    net = TableNet().settled(summary).members(summary, seeds).eval()
     for table, seed in zip(net.embeddings[0].data, seeds, strict=True):
         table.normal_(generator=torch.Generator().manual_seed(seed))
     return net
@@ -56,17 +57,19 @@ def test_it_finds_a_single_telling_value_among_others():
 
 
 @pytest.mark.parametrize("count", [50, 5_000, 5_000_000])
-def test_more_effort_is_never_less_work(count):
-    task = Task([30], 2, None, torch.zeros(9, 30), torch.tensor([count, count // 10]))
-    recipes = [TableNet(effort).settled(task).recipe(task) for effort in ("fast", "normal", "best")]
+@pytest.mark.parametrize("blocks", [[], [FeatureBlock(20)]])
+def test_more_effort_is_never_less_work_and_best_is_more_only_on_text_and_images(count, blocks):
+    summary = DataSummary([30], 2, None, torch.zeros(9, 30), torch.tensor([count, count // 10]), blocks=blocks)
+    recipes = [TableNet(effort).settled(summary).recipe(summary) for effort in ("fast", "normal", "best")]
     work = [recipe.members * recipe.epochs for recipe in recipes]
-    assert work == sorted(work) and work[0] < work[2] and all(recipe.members % 5 == 0 for recipe in recipes)
+    assert work == sorted(work) and all(recipe.members % 5 == 0 for recipe in recipes)
+    assert (work[0] < work[2] or count > 1e6) and (blocks or recipes[1] == recipes[2])
 
 
 def test_only_the_spikes_that_the_rows_have_are_built():
     x = rows(1000)
     x[:50, 0] = 999
-    assert TableNet().settled(Task([4], 2, LEVELS, x, torch.tensor([900, 100]))).spikes == 1
+    assert TableNet().settled(DataSummary([4], 2, LEVELS, x, torch.tensor([900, 100]))).spikes == 1
 
 
 def test_the_effort_applies_to_a_named_table_network():

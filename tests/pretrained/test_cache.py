@@ -94,8 +94,8 @@ def test_a_default_is_fetched_at_its_commit_which_the_console_the_report_and_the
     messages(60, language="russian" if "multilingual" in name else "english").to_csv("texts.csv", index=False)
     data = [pictures("photos")] if "dino" in name else ["texts.csv", "--data.target", "label"]
     run = fit(tmp_path, "--data.path", *data, "--trainer.max_epochs", 1)
-    (vector,) = load(run / "checkpoints/best.ckpt").schema.encoder.pretrained
+    (vector,) = load(run / "checkpoints/best.ckpt").fitted.encoder.embeddings
     assert hub.calls == [vector.backbone.revision] == [hub.commit]
     assert hub.commit[:12] in "".join(capsys.readouterr().out.split())
     assert f"{name} (revision {hub.commit[:12]})" in (run / "report.html").read_text()
-    assert vector.identity == name + " at 196 pixels" * ("dino" in name)
+    assert vector.method == name + " at 196 pixels" * ("dino" in name)

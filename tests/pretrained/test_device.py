@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from lightning_bsbs import BSBSClassifier, estimator, load
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.vectors import Pretrained
+from lightning_bsbs.columns.embedding import Embedding
 from lightning_bsbs.pretrained import backbone
+from lightning_bsbs.read.options import DataOptions
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, fit, predicted, table
 
@@ -24,14 +24,14 @@ class WithGpu:
 
 @pytest.fixture
 def devices(monkeypatch):
-    asked, encode = [], Pretrained.encode
+    asked, encode = [], Embedding.encode
 
     def on_cpu(vector, column, options):
         asked.append(options.device.type)
         return encode(vector, column, DataOptions(cache=False, verbose=False))
 
     monkeypatch.setattr(backbone, "torch", WithGpu())
-    monkeypatch.setattr(Pretrained, "encode", on_cpu)
+    monkeypatch.setattr(Embedding, "encode", on_cpu)
     return asked
 
 

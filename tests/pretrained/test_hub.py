@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import BSBSClassifier, UsageError, predict
-from lightning_bsbs.inputs.photos import DEFAULT
-from lightning_bsbs.inputs.texts import ENGLISH
+from lightning_bsbs.columns.kinds.photo import DEFAULT
+from lightning_bsbs.columns.kinds.sentences import ENGLISH
 from lightning_bsbs.pretrained import fetch
 from tests.encoders import messages
 from tests.kit import finish, fit, start

@@ -13,14 +13,15 @@ import transformers
 from PIL import Image
 
 from lightning_bsbs import ImbalancedDataModule, UsageError
-from lightning_bsbs.inputs.needs import Needs
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.photos import DEFAULT, Photos
-from lightning_bsbs.inputs.texts import Sentences
+from lightning_bsbs.columns.kinds.photo import DEFAULT, Photo
+from lightning_bsbs.columns.kinds.sentences import Sentences
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.nets import TableNet
 from lightning_bsbs.pretrained import fetch
 from lightning_bsbs.pretrained.backbone import in_float32
+from lightning_bsbs.read.options import DataOptions
 from tests.encoders import SIZES, messages, pictures, sentence_model
+from tests.frames import encoded
 
 CELLS = ["good", "not a BAD price", "", "a " * 30]
 PROMPTS = {"prompts": {"own": "not good "}, "default_prompt_name": "own"}
@@ -40,7 +41,7 @@ def change(file, **settings):
 
 def embedded(folder, cells=CELLS):
     column, options = pd.Series(cells), DataOptions()
-    x = Sentences.fit(column, fetch(str(folder), print), options).encode(column, options)
+    x = encoded(Sentences.fit(column, fetch(str(folder), print), options), column, options)
     return x / x.shape[1] ** 0.5
 
 
@@ -115,12 +116,12 @@ def photos_of(folder, side=56):
     """The encoder's vector, and a random image that needs no resizing."""
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8))
     image.save("image.png")
-    return Photos.fit(pd.Series(["image.png"]), DataOptions(image_size=side), Needs(encoders=(str(folder),))), image
+    return Photo.fit(pd.Series(["image.png"]), DataOptions(image_size=side), Needs(encoders=(str(folder),))), image
 
 
 def assert_first_token(photos, states):
     oracle = F.layer_norm(states[:, 0], states.shape[2:]).detach()
-    found = photos.encode(pd.Series(["image.png"]), DataOptions())
+    found = encoded(photos, pd.Series(["image.png"]), DataOptions())
     np.testing.assert_allclose(found[:, : oracle.shape[1]], oracle, atol=0.02)
 
 
@@ -175,7 +176,7 @@ def clip(encoder):
 
 
 def used(data, *encoders):
-    return [one.backbone.name for one in data.prepare(TableNet(), encoders=encoders).schema.encoder.pretrained]
+    return [one.backbone.name for one in data.prepare(Needs(TableNet(), encoders=encoders)).fitted.encoder.embeddings]
 
 
 def listings():

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs import load, predict
-from lightning_bsbs.model.tuned import Tuned
+from lightning_bsbs.nets.tuned import Tuned
 from tests import encoders
 from tests.kit import bsbs, fit, latest_run, table
 
@@ -61,7 +61,7 @@ def as_stored():
     """Small tables count as long, and encoders compute in float32, as on any CPU, into a cache that starts empty."""
     with contextlib.ExitStack() as stack:
         for name, value in LONG_FROM.items():
-            stack.enter_context(mock.patch(f"lightning_bsbs.data.{name}", value))
+            stack.enter_context(mock.patch(f"lightning_bsbs.data.long_tables.{name}", value))
         stack.enter_context(mock.patch("torch.cpu._is_avx512_bf16_supported", lambda: False))
         stack.enter_context(mock.patch.dict(os.environ, BSBS_CACHE=str(Path("cache").resolve())))
         yield

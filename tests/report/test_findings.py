@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lightning_bsbs.data.truth import Truth
-from lightning_bsbs.model.decision import Aim
-from lightning_bsbs.model.metrics import Outcome
 from lightning_bsbs.report.findings import against_baselines
+from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.metrics import Outcome
+from lightning_bsbs.target.truth import Truth
 
 Y = np.repeat([0, 1], [400, 100])
 

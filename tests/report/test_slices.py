@@ -1,14 +1,14 @@
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.data.parts import Part
-from lightning_bsbs.inputs.samples import Samples
+from lightning_bsbs.data.rows import Rows
+from lightning_bsbs.read.table import Table
 from lightning_bsbs.report.slices import periods
 
 
 def named(times, layout):
-    samples = Samples("table", None, pd.Series(range(len(times))), times=np.array(times))
-    part = Part(None, samples, np.zeros(len(times), int), np.array(layout))
+    samples = Table(pd.DataFrame(), pd.Series(range(len(times))), times=np.array(times))
+    part = Rows(None, samples, np.zeros(len(times), int), np.array(layout), None)
     return {value: part.order[rows].tolist() for _, value, rows in periods(part)}
 
 

@@ -76,11 +76,13 @@ def test_a_columns_units_do_not_matter(name):
     np.testing.assert_allclose(plain.x, scaled.x / units - 7, atol=1e-4)
 
 
-@pytest.mark.parametrize("levels", [3, 100_000])
-def test_categories_count_in_distances(levels):
+@pytest.mark.parametrize("cardinalities", [3, 100_000])
+def test_categories_count_in_distances(cardinalities):
     y = np.repeat([0, 1], [80, 20])
-    x = np.c_[np.r_[np.random.default_rng(0).normal(size=80) * 1e3, np.arange(20)], np.arange(100) % 2 * (levels - 1)]
-    result = resample(x, y, over.SMOTE(k_neighbors=1), seed=0, levels=[0, levels])
+    x = np.c_[
+        np.r_[np.random.default_rng(0).normal(size=80) * 1e3, np.arange(20)], np.arange(100) % 2 * (cardinalities - 1)
+    ]
+    result = resample(x, y, over.SMOTE(k_neighbors=1), seed=0, cardinalities=[0, cardinalities])
     assert np.abs(result.x[:, 0] - x[result.source, 0]).max() > 1.1  # past the next row, which has another category
 
 

@@ -40,7 +40,7 @@ def test_any_change_is_computed_afresh(runs):
     x, y = table([60, 20])
     x[:, 0] = np.arange(80) % 3
     base = {"x": x, "y": y, "spec": "SMOTE", "seed": 0}
-    changes = [{}, {"x": x[::-1]}, {"y": y[::-1]}, {"spec": "SMOTE:0.9"}, {"seed": 1}, {"levels": [3, 0, 0]}]
+    changes = [{}, {"x": x[::-1]}, {"y": y[::-1]}, {"spec": "SMOTE:0.9"}, {"seed": 1}, {"cardinalities": [3, 0, 0]}]
     changes += [{"interpolate": True}, {"names": "ab"}, {"cache": False}]
     for change in changes:
         resample(**base | change)

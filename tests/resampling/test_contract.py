@@ -28,20 +28,23 @@ def table(counts, gap=1.0, seed=0):
 def awkward(name):
     counts = {"several classes": [70, 0, 25, 4], "one row": [60, 1], "three rows in all": [2, 1]}.get(name, [60, 22])
     x, y = table(counts, gap=100 if name == "far apart" else 1)
-    random, levels = np.random.default_rng(1), None
+    random, cardinalities = np.random.default_rng(1), None
     if name == "identical minority":
         x[y == 1] = x[y == 1][0]
     elif name == "all constant":
         x[:] = 3
     elif name == "mixed":
-        x, levels = np.c_[random.integers(3, size=len(y)), x, random.integers(900, size=len(y))], [3, 0, 0, 0, 900]
+        x, cardinalities = (
+            np.c_[random.integers(3, size=len(y)), x, random.integers(900, size=len(y))],
+            [3, 0, 0, 0, 900],
+        )
     elif name == "only categories":
-        x, levels = random.integers(3, size=x.shape).astype(np.float32), [3, 3, 3]
+        x, cardinalities = random.integers(3, size=x.shape).astype(np.float32), [3, 3, 3]
     elif name == "one-hot and constant":
         x = np.c_[np.eye(4)[random.integers(4, size=len(y))], x * 1e4, np.full(len(y), 0.1)]
     elif name == "images":
         x = random.integers(256, size=(len(y), 1, 3, 2), dtype=np.uint8)
-    return x, y, levels
+    return x, y, cardinalities
 
 
 TABLES = ["several classes", "one row", "three rows in all", "far apart", "identical minority", "all constant"]
@@ -65,19 +68,21 @@ def check(x, y, result):
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.parametrize("spec", BALANCING + UNDER + OTHERS, ids=describe)
 def test_every_resampler_keeps_the_contract(spec, name):
-    x, y, levels = awkward(name)
+    x, y, cardinalities = awkward(name)
     original = x.copy()
-    result = resample(x, y, spec, seed=3, levels=levels, cache=False)
+    result = resample(x, y, spec, seed=3, cardinalities=cardinalities, cache=False)
     counts = check(x, y, result)
     np.testing.assert_array_equal(x, original)
     if spec in BALANCING:
         assert set(counts) == {np.bincount(y).max()}
     if spec in UNDER:
         assert len(set(counts)) == 1 or result.notes
-    categories = [0, 1, 2, 3, 7] if name == "one-hot and constant" else np.flatnonzero(levels or [])
+    categories = [0, 1, 2, 3, 7] if name == "one-hot and constant" else np.flatnonzero(cardinalities or [])
     np.testing.assert_array_equal(result.x[:, categories], x[result.source][:, categories].astype(np.float32))
     if name == "mixed":
-        np.testing.assert_equal(vars(resample(x, y, spec, seed=3, levels=levels, cache=False)), vars(result))
+        np.testing.assert_equal(
+            vars(resample(x, y, spec, seed=3, cardinalities=cardinalities, cache=False)), vars(result)
+        )
 
 
 @settings(max_examples=25)
@@ -108,7 +113,7 @@ def test_undersampling_obeys_an_explicit_ratio(counts, name, percent):
 @settings(max_examples=25)
 @given(chain=st.lists(st.sampled_from([*OVER, *UNDER, "ENN", "SMOTETomek", "ROS:0.6"]), min_size=2, max_size=3))
 def test_any_chain_traces_its_rows_to_the_input(chain):
-    x, y, levels = awkward("mixed")
-    result = resample(x, y, chain, seed=0, levels=levels)
+    x, y, cardinalities = awkward("mixed")
+    result = resample(x, y, chain, seed=0, cardinalities=cardinalities)
     check(x, y, result)
     np.testing.assert_array_equal(result.x[:, [0, 4]], x[result.source][:, [0, 4]])

@@ -9,14 +9,14 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, load
-from lightning_bsbs.inputs.options import DataOptions
-from lightning_bsbs.inputs.texts import Sentences
-from lightning_bsbs.model.tuned import Tuned
+from lightning_bsbs.columns.kinds.sentences import Sentences
 from lightning_bsbs.nets import TableNet
+from lightning_bsbs.nets.tuned import Tuned
 from lightning_bsbs.pretrained import fetch
 from lightning_bsbs.pretrained.adapters import Adapters
 from lightning_bsbs.pretrained.backbone import in_float32
-from lightning_bsbs.training.fine_tuning import tuner_for
+from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.training.fine_tuning import tunable
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, finish, fit, latest_run, same_weights, start
 
@@ -51,21 +51,21 @@ def test_it_starts_from_the_frozen_models_probabilities(monkeypatch):
     frame = messages().assign(title=messages(seed=1).message, size=np.arange(200) % 7)
     x = frame.drop(columns="label")
     frozen = BSBSClassifier(resampler="SMOTE", members=10, max_epochs=2).fit(x, frame.label).model_
-    tuned = tuner_for(ImbalancedClassifier(), frozen, on_gpu=False).predictor
+    tuned = tunable(frozen, on_gpu=False)
     np.testing.assert_allclose(tuned.predict(x).p_1, frozen.predict(x).p_1, atol=0.01)
 
 
 def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, monkeypatch, capsys, downloads):
     pace(monkeypatch, 0.01)
     with monkeypatch.context() as patch:
-        patch.setattr("lightning_bsbs.ImbalancedClassifier.will_fine_tune", False)
+        patch.setattr("lightning_bsbs.training.fine_tuning.is_tuned", lambda predictor: True)
         frozen = fit(tmp_path, *options(orders(), "--data.resampler", "SMOTE"))
     tuned = fit(tmp_path, *options(orders(), "--data.resampler", "SMOTE"))
     assert "so it is kept" in capsys.readouterr().out and brier(tuned) < brier(frozen)
     downloads.clear()
     model, new = load(tuned / "checkpoints/best.ckpt"), orders(seed=1)
     assert isinstance(model.network, Tuned) and not downloads
-    assert len(np.unique(model.schema.usual, axis=0)) == 1  # the texts' mean, and no text's own vector
+    assert len(np.unique(model.fitted.usual, axis=0)) == 1  # the texts' mean, and no text's own vector
     assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
 
 
@@ -81,9 +81,7 @@ def hedged(seed):
 
 def test_the_default_recipe_improves_on_the_frozen_model_for_new_rows(monkeypatch):
     frozen = []
-    monkeypatch.setattr(
-        "lightning_bsbs.training.fit.tuner_for", lambda *args: frozen.append(args[1]) or tuner_for(*args)
-    )
+    monkeypatch.setattr("lightning_bsbs.training.fit.tunable", lambda *args: frozen.append(args[0]) or tunable(*args))
     tuned, (x, y) = BSBSClassifier("best", max_epochs=10, random_state=0).fit(*hedged(0)).model_, hedged(1)
     before, after = (((model.predict(x).p_1 - y) ** 2).mean() for model in (*frozen, tuned))
     assert isinstance(tuned.network, Tuned) and after < 0.8 * before
@@ -112,7 +110,7 @@ def test_a_steps_memory_is_bounded_and_its_gradients_are_the_same(monkeypatch, e
         torch.nn.init.normal_(weight, std=0.1, generator=torch.Generator().manual_seed(0))
 
     def step(rows, bound):
-        monkeypatch.setattr("lightning_bsbs.inputs.vectors.TRAINED_TOKENS", bound)
+        monkeypatch.setattr("lightning_bsbs.columns.embedding.TRAINED_TOKENS", bound)
         items, held = vector.items([f"{row} " + "my order " * (20 + row % 3 * 20) for row in range(rows)], quiet), []
         with (
             in_float32(),

@@ -202,7 +202,7 @@ def test_a_second_fit_splits_other_rows_of_the_same_number_anew():
     model, groups = ImbalancedClassifier(MLP(hidden=(8, 4)), members=5), np.arange(600) // 10
     saved(model, module=ImbalancedDataModule.from_arrays(X, Y, seed=0), max_epochs=1)
     saved(model, module=(other := ImbalancedDataModule.from_arrays(*skewed(600, seed=2), groups=groups)), max_epochs=1)
-    assert pd.Series(other.prepared.schema.split).groupby(groups).nunique().max() == 1
+    assert pd.Series(other.prepared.fitted.record.split).groupby(groups).nunique().max() == 1
 
 
 @pytest.mark.parametrize(("change", "message"), [({"mix": 0.5}, "mix"), ({"groups": np.arange(600) // 9}, "split")])

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, log_losses
-from lightning_bsbs.nets import MLP, Task
+from lightning_bsbs.nets import MLP, DataSummary
 from lightning_bsbs.nets.stack import Convolutions, SideBySide, StackedLinear, stack
 from lightning_bsbs.nets.wrappers import Averaged
 from tests.kit import Mine, Watch, numbered, skewed, small_net, trainer
@@ -42,7 +42,7 @@ def test_each_member_equals_the_same_network_trained_alone(net, selection):
     x, y = torch.from_numpy(x).double(), torch.from_numpy(y)
     together = model.predictor.infer([x])
     for member, rows in enumerate(data.prepared.training):
-        alone = Alone(model.predictor.network.members(Task([4], 2), [7000 + member]))
+        alone = Alone(model.predictor.network.members(DataSummary([4], 2), [7000 + member]))
         dataset = TensorDataset(x[rows], y[rows])
         loader = DataLoader(dataset, 16, sampler=BSBSSampler(dataset, seed=7000 + member))
         trainer(BSBSCallback(**selection), **options).fit(alone, loader)
@@ -95,7 +95,7 @@ def test_a_member_never_trains_on_the_fold_that_it_scores():
 
 
 def test_linear_layers_are_stacked_unless_the_network_mixes_rows():
-    example = Task([4], 2).example()
+    example = DataSummary([4], 2).example()
     assert isinstance(stack([Custom(), Custom()], example).first, StackedLinear)
     assert isinstance(stack([Centring(), Centring()], example), SideBySide)
 

@@ -167,4 +167,4 @@ def test_bagged_members_train_at_once_on_balanced_rows_of_their_own(ensemble, si
     trainer(watch, max_epochs=1).fit(ImbalancedClassifier(small_net(1), ensemble=ensemble), data)
     (batch,) = watch.epochs[0]
     assert len({tuple(own.sort().values.tolist()) for own in batch.view(4, size)}) == 4
-    assert (data.pools.class_counts(2) == size / 2).all()
+    assert (data.pools.class_counts(data.prepared.fitted.target) == size / 2).all()

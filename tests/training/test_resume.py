@@ -153,7 +153,7 @@ def test_an_unseeded_run_with_tallies_does_too():
     whole, resumed = ImbalancedClassifier(effort="fast"), ImbalancedClassifier(effort="fast")
     trainer(saving("steps", every_n_epochs=1), max_epochs=3).fit(whole, shops(None))
     trainer(max_epochs=3).fit(resumed, shops(None), ckpt_path=min(Path("steps").iterdir()))
-    assert whole.net.live.tallies.gain.any() and same_weights(resumed, whole)
+    assert whole.net.live.target_encoder.gain.any() and same_weights(resumed, whole)
 
 
 def test_a_checkpoint_from_other_data_is_refused():

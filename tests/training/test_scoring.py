@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
 from lightning_bsbs.nets import MLP
-from tests.inputs.test_images import draw
+from tests.columns.test_images import draw
 from tests.kit import Indexed, Watch, finish, skewed, small_net, start, table, trainer
 
 

@@ -1,0 +1,53 @@
+"""From many sparse columns to a few dense ones that keep most of their variance."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_bsbs.nets import FeatureBlock
+
+WIDTH = 768
+MOST_COLUMNS, MOST_CELLS = 2**15, 2**21
+"""The commonest columns count, and so many of their filled cells are enough to find the main directions."""
+
+
+@dataclass
+class Projection:
+    """A truncated singular value decomposition. Each column's axis is stored as bytes and a scale."""
+
+    columns: Tensor
+    axes: Tensor
+    scales: Tensor
+
+    @classmethod
+    def fit(cls, matrix: Any) -> Self:
+        """From a SciPy matrix in CSR form, whose rows are in random order."""
+        from sklearn.utils.extmath import randomized_svd
+
+        columns = commonest(matrix)
+        matrix = matrix[:, columns][: max(4 * WIDTH, np.searchsorted(matrix.indptr, MOST_CELLS))].astype(np.float32)
+        _, strengths, axes = randomized_svd(matrix, min(WIDTH, *matrix.shape), n_iter=1, random_state=0)
+        axes = axes[strengths >= 1e-4 * strengths[0]].T
+        scales = (abs(axes).max(1) / 127).clip(1e-12)
+        coded = np.ascontiguousarray((axes / scales[:, None]).round(), np.int8)
+        return cls(*map(torch.from_numpy, (columns, coded, scales)))
+
+    @property
+    def block(self) -> FeatureBlock:
+        return FeatureBlock(self.axes.shape[1], power=0.5)
+
+    def __call__(self, matrix: Any) -> np.ndarray:
+        matrix = matrix[:, self.columns.numpy()]
+        used, cells = (torch.from_numpy(own).long() for own in np.unique(matrix.indices, return_inverse=True))
+        axes = self.axes[used] * (self.scales[used, None] * self.axes.shape[1] ** 0.5)
+        starts, weights = torch.from_numpy(matrix.indptr[:-1]).long(), torch.from_numpy(matrix.data).float()
+        return torch.nn.functional.embedding_bag(cells, axes, starts, mode="sum", per_sample_weights=weights).numpy()
+
+
+def commonest(matrix: Any) -> np.ndarray:
+    """The columns that are filled in most rows, in order. One that is filled once teaches nothing of other rows."""
+    counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    return np.sort(np.argsort(-counts, kind="stable")[: np.clip(np.count_nonzero(counts > 1), 1, MOST_COLUMNS)])

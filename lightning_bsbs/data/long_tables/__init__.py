@@ -1,0 +1,1 @@
+"""Training on a weighted sample of a long table."""

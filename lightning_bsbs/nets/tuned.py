@@ -1,0 +1,109 @@
+"""A trained model whose pretrained encoders learn too, through low-rank adapters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lightning_bsbs.nets import DataSummary, Network, Recipe, TableNet
+from lightning_bsbs.nets.base import FOLDS
+from lightning_bsbs.nets.probes import Probes
+from lightning_bsbs.nets.wrappers import wrapped
+from lightning_bsbs.pretrained.adapters import Adapters
+
+if TYPE_CHECKING:
+    from lightning_bsbs.columns.encoder import Encoder
+
+EPOCHS, CPU_LAYERS = 2, 2
+
+CPU_TOKENS, GPU_TOKENS = 4_000_000, 400_000_000
+"""What all members together may read while they train. Two cores take ten minutes for theirs."""
+
+
+@dataclass
+class Tuned(Network):
+    """One member for each fold: the frozen model's members of that fold, reading an encoder with adapters of its own.
+
+    Args:
+        frozen: The architecture of the frozen model.
+        tokens: Those of an average row.
+        on_gpu: Whether all the layers learn. On a CPU, the last `CPU_LAYERS` do.
+    """
+
+    frozen: dict[str, Any]
+    tokens: float
+    on_gpu: bool
+
+    reads_codes = repeats_rows = runs_encoders = True
+
+    def recipe(self, summary: DataSummary) -> Recipe:
+        """One pass' worth of a fold's rows. Under selection that does as much as two plain ones, and more overfits."""
+        affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / FOLDS
+        few = summary.rows < 2000
+        return Recipe(
+            batch_size=8 if few else 32,
+            lr=1.5e-3 if few else 3e-3,
+            weight_decay=0.01,
+            epochs=EPOCHS,
+            patience=None,
+            rule="SpacedRepetition",
+            epoch_rows=max(1, int(min(affordable / EPOCHS, summary.rows * 0.8 / EPOCHS))),
+            resamples=False,
+            anneals=True,
+        )
+
+    def build(self, summary: DataSummary) -> nn.Module:
+        return self.members(summary, [torch.initial_seed()])
+
+    def members(self, summary: DataSummary, seeds: Sequence[int]) -> nn.Module:
+        stored = self.frozen
+        table = TableNet(**stored["network"]["init_args"])
+        frozen = table.members(DataSummary.from_stored(stored["summary"]), range(stored["members"]))
+        frozen = wrapped(frozen, *(stored[name] for name in ("members", "rounds", "averaging")))
+        adapters = {}
+        for tower, layers in {one.tower: one.backbone.layers(one.tower) for one in summary.encoder.embeddings}.items():
+            if layers:
+                adapters[tower] = Adapters(layers, 0 if self.on_gpu else max(0, len(layers) - CPU_LAYERS), seeds)
+        return TunedMembers(frozen, adapters, summary.encoder, (stored["members"], 1, summary.classes), len(seeds))
+
+
+class TunedMembers(nn.Module):
+    """The frozen networks, behind adapters that change what the pretrained encoders give them."""
+
+    offset: Tensor
+    scale: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, frozen: nn.Module, adapters: dict[str, Adapters], encoder: Encoder, shape: tuple[int, ...], folds: int
+    ) -> None:
+        super().__init__()
+        self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False)
+        self.encoder, self.folds = encoder, folds
+        # The frozen model's calibration, so that training starts from its very probabilities.
+        self.register_buffer("offset", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(shape[-1]))
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """The probes' noise stays on. Without it the frozen model fits its rows too well to leave much to learn."""
+        super().train(mode)
+        for module in self.frozen.modules():
+            module.training = mode and isinstance(module, Probes)
+        return self
+
+    def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
+        """Rows without their items get the frozen model's logits."""
+        features, columns = self.encoder.unpacked(x)
+        features = features.repeat(repeats, 1)
+        members = torch.arange(self.folds, device=x.device).repeat_interleave(len(features) // self.folds)
+        for column, start, items in columns:
+            if column.tower in self.adapters:
+                tuned = self.adapters[column.tower](column.embed, items * repeats, members)[:, : column.tuned_width]
+                features[:, start : start + column.tuned_width] = tuned
+        per_fold = len(self.offset) // self.folds
+        log_probs = (self.frozen(features, per_fold).unflatten(0, (len(self.offset), -1)) + self.offset).log_softmax(-1)
+        return log_probs.view(per_fold, len(features), -1).logsumexp(0) * self.scale + self.bias

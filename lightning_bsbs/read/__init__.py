@@ -1,0 +1,1 @@
+"""Files, folders, frames and arrays in; a `Table` of raw cells out."""

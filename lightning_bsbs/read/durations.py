@@ -1,0 +1,82 @@
+"""Times of day and durations, as seconds."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.compute import replace_substring_regex as replace
+
+from lightning_bsbs.read.values import Parsed, distinct, is_gap, is_text, marked, matches, parse_numbers, sample
+
+UNITS = {
+    "y(?:ears?|rs?)": 31_557_600,
+    "mo(?:nths?|s)?": 2_629_800,
+    "w(?:eeks?)?": 604_800,
+    "d(?:ays?)?": 86_400,
+    "h(?:ours?|rs?)?": 3600,
+    "m(?:in(?:ute)?s?)?": 60,
+    "s(?:ec(?:ond)?s?)?": 1,
+    "ms": 0.001,
+}
+_AMOUNTS = "".join(rf"(?:(?P<unit{place}>\d+(?:\.\d+)?) ?{unit},? ?)?" for place, unit in enumerate(UNITS))
+_NUMBER = r"-?\d+(?:\.\d+)?"
+_CLOCK = r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?"
+_SUFFIX = r" ?(?:(?P<half>[ap])\.?m\.?|z|[+-]\d\d:?\d\d)?"
+_DURATION = rf"^(?P<minus>-)?{_AMOUNTS}(?:\+?{_CLOCK}{_SUFFIX})?$"
+
+
+def parse_durations(column: pd.Series, minutes_first: bool = False, unit: float | None = None) -> Parsed:
+    """Read `09:30`, `9:30 PM`, `1 days 02:00:00`, `1h 30min` or `PT1H30M`. A bare number needs its `unit`'s seconds."""
+    if column.dtype.kind == "m":
+        return parse_numbers(column, None)
+    codes, cells = distinct(column)
+    text = _plain(cells)
+    parts = pc.extract_regex(text, _DURATION)
+    valid = marked(parts.is_valid()) & matches(cells, r".*\d.*")
+
+    def amount(name: str) -> np.ndarray:
+        return np.asarray(replace(pc.struct_field(parts, name).fill_null(""), "^$", "0").cast(pa.float64()))
+
+    def has(name: str, pattern: str = ".+") -> np.ndarray:
+        return matches(pc.struct_field(parts, name), pattern)
+
+    hours = np.where(has("half"), amount("first") % 12 + 12 * has("half", "p"), amount("first"))
+    clock = 3600 * hours + 60 * amount("second") + amount("third")
+    clock = np.where(~has("third") & (minutes_first | has("fraction")), clock / 60, clock) + amount("fraction")
+    named = sum(amount(f"unit{place}") * seconds for place, seconds in enumerate(UNITS.values()))
+    # As Python and pandas write it, -1 days +23:00:00 is an hour back.
+    values = np.where(has("minus"), np.where(named, clock - named, -clock), named + clock)
+    if unit:
+        bare = np.asarray(pc.if_else(matches(text, _NUMBER), text, None).cast(pa.float64()))
+        values, valid = np.where(valid, values, bare * unit), valid | np.isfinite(bare)
+    return Parsed(np.where(valid, values, np.nan)[codes], (~valid & ~is_gap(cells))[codes])
+
+
+def shared_unit(column: pd.Series) -> float | None:
+    """The seconds in the one unit that all of the durations name, if there is one."""
+    text = _plain(distinct(column)[1])
+    text = text.filter(matches(text, _DURATION) & matches(text, r".*\d.*"))
+    return next((seconds for unit, seconds in UNITS.items() if matches(text, f"{_NUMBER} ?{unit}").all()), None)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """In lower case, with a decimal point, and without bounds or the letters that mark ISO 8601."""
+    text = replace(pc.utf8_lower(cells), r"^[<>≤≥~≈]=?\s*|(\d)\+( ?[a-z]|$)", r"\1\2")
+    return replace(replace(text, r"^(-?)p(\d+[wd])?t?", r"\1\2"), r"(\d),(\d)", r"\1.\2")
+
+
+def holds_durations(column: pd.Series) -> bool:
+    if not is_text(column):
+        return column.dtype.kind == "m"
+    cells = sample(column.dropna(), 200)
+    codes, text = distinct(cells)
+    other = matches(text, r"[\d.,]+ ?m|P?\d+[A-Z]")[codes]  # metres, and codes such as 3D
+    likely = matches(text, r"-?(?:\d|P).*")[codes] & ~other
+    return 2 * likely.sum() > len(cells) and parse_durations(cells).share > 0.8
+
+
+def has_minutes_first(column: pd.Series) -> bool:
+    """Whether 12:30 is minutes and seconds, as it is beside 45:10 but not beside 75:10."""
+    cells = distinct(column)[1]
+    past_a_day, past_an_hour = matches(cells, r"(?:2[5-9]|[3-5]\d):\d\d"), matches(cells, r"(?:[6-9]|\d\d+)\d:\d\d")
+    return bool(past_a_day.any() and not past_an_hour.any())

@@ -1,0 +1,1 @@
+"""All that assumes one class for each row: labels, stratifying, calibration, decisions and metrics."""
