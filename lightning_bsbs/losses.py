@@ -22,27 +22,28 @@ class Context:
 
 
 class Loss:
-    """Cross-entropy, with hooks for what the others change."""
+    """The base of every loss: cross-entropy, with methods through which a subclass weights, shifts or reshapes it."""
 
     def class_weights(self, context: Context) -> np.ndarray | None:
-        """`[members, classes]`, on any scale."""
+        """Each class's weight, `[members, classes]`, on any scale. None weights all alike."""
         return None
 
     def shifts(self, context: Context) -> np.ndarray | None:
-        """`[members, classes]`, added to the logits in training only."""
+        """What is added to the logits in training only, `[members, classes]`, or None."""
         return None
 
     def margins(self, context: Context) -> np.ndarray | None:
-        """`[members, classes]`, taken from the true class's logit in training only."""
+        """What is taken from the true class's logit in training only, `[members, classes]`, or None."""
         return None
 
     def rows(self, logits: Tensor, y: Tensor) -> Tensor:
+        """Each row's loss, before any class weight."""
         return F.cross_entropy(logits, y, reduction="none")
 
 
 @dataclass
 class CrossEntropy(Loss):
-    """The plain loss."""
+    """Plain cross-entropy."""
 
 
 @dataclass
@@ -109,8 +110,8 @@ class LDAM(EffectiveNumber):
     """Margins that grow as a class's count to the power of -1/4, with deferred re-weighting (Cao et al. 2019).
 
     Args:
-        beta: That of the effective-number weights.
-        margin: The rarest class's, in logits.
+        beta: The beta of the effective-number weights.
+        margin: The rarest class's margin, in logits.
         defer: The epochs before the weights start. By default four fifths of the run, or 5 if it is open-ended.
     """
 
@@ -155,4 +156,5 @@ class Criterion:
 
 
 def _own(table: Tensor, y: Tensor) -> Tensor:
+    """For each row, the entry of a `[members, classes]` table at the row's member and class."""
     return table.gather(1, y.view(len(table), -1)).flatten()

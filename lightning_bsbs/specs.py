@@ -53,7 +53,7 @@ def builtin(value: Any) -> Any:
 
 
 def as_list(option: Any) -> list[Any]:
-    """An option that takes nothing, one thing or several."""
+    """The values of an option that takes nothing, one thing or several, as a list."""
     return list(option) if isinstance(option, list | tuple) else [] if option is None else [option]
 
 

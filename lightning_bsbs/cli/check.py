@@ -24,7 +24,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.quiet import quietly
 
-Finding = tuple[bool | None, str]
+CheckResult = tuple[bool | None, str]
 """Whether a part passed, or None where it does not apply; and what it found."""
 
 
@@ -44,8 +44,8 @@ class Plain(LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-class Stalls(Callback):
-    """Counts the steps in which CUDA had to wait for the device."""
+class SyncCounter(Callback):
+    """Counts the training steps in which the host had to wait for the CUDA device."""
 
     def __init__(self) -> None:
         self.steps = self.stalled = 0
@@ -63,12 +63,14 @@ class Stalls(Callback):
 
 
 class Checks:
+    """The parts of `bsbs check`. Each public method trains on a made-up table, and returns a `CheckResult`."""
+
     def __init__(self, device: str, rows: int) -> None:
         rng = np.random.default_rng(0)
         self.device, self.y = device, (rng.random(rows) < 0.1).astype(np.int64)
         self.x = (rng.normal(size=(rows, 100)) + self.y[:, None] * (np.arange(100) < 8)).astype(np.float32)
 
-    def parity_with_the_cpu(self) -> Finding:
+    def parity_with_the_cpu(self) -> CheckResult:
         if self.device == "cpu":
             return None, "needs a GPU"
         fits = (
@@ -78,14 +80,14 @@ class Checks:
         gap = np.abs(np.subtract(*(predict(model, self.x).p_1.to_numpy() for model, _ in fits))).max()
         return gap < 1e-4, f"probabilities differ by at most {gap:.1e} in float64"
 
-    def mixed_precision(self) -> Finding:
+    def mixed_precision(self) -> CheckResult:
         kinds = ["32-true", "bf16-mixed", *(["16-mixed"] if self.device == "cuda" else [])]
         trainers = {kind: self._fit(BSBSCallback(), None, precision=kind, gradient_clip_val=1.0)[1] for kind in kinds}
         areas = {kind: float(trainer.callback_metrics["val/roc_auc"]) for kind, trainer in trainers.items()}
         low, high = np.quantile(list(areas.values()), [0, 1])
         return low > max(0.7, high - 0.02), "ROC AUC " + ", ".join(f"{a:.3f} in {k}" for k, a in areas.items())
 
-    def resume(self) -> Finding:
+    def resume(self) -> CheckResult:
         steps: list[int] = []
         counter = LambdaCallback(on_train_batch_end=lambda trainer, *_: steps.append(trainer.global_step))
         stop, net = len(self.y) // 64 + 3, MLP(dropout=0.2)
@@ -98,14 +100,14 @@ class Checks:
         same = all(map(torch.equal, whole.parameters(), resumed.parameters(), strict=True))
         return same, f"the weights after a stop at step {stop} are {'' if same else 'not '}the same, bit for bit"
 
-    def no_synchronisation(self) -> Finding:
+    def no_synchronisation(self) -> CheckResult:
         if self.device == "cpu":
             return None, "needs a GPU"
-        self._fit(BSBSCallback(noise=0.1), None, stalls := Stalls())
+        self._fit(BSBSCallback(noise=0.1), None, stalls := SyncCounter())
         # Setting up the noise copies to the device once.
         return stalls.stalled <= 1 < stalls.steps, f"{stalls.stalled} of {stalls.steps} steps waited for the device"
 
-    def speed(self) -> Finding:
+    def speed(self) -> CheckResult:
         def plain() -> None:
             loader = DataLoader(TensorDataset(torch.from_numpy(self.x), torch.from_numpy(self.y)), 64, shuffle=True)
             with quietly() as quiet:
@@ -139,6 +141,7 @@ class Checks:
 
 
 def main(args: list[str]) -> int:
+    """Run every check, print a line for each, and return the exit status."""
     parser = Parser(prog="bsbs check", description="Check the GPU path on this machine.")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu skips the parts for a GPU.")
     parser.add_argument("--rows", type=int, default=20_000, help="The size of the made-up table.")
@@ -150,9 +153,9 @@ def main(args: list[str]) -> int:
     checks, failures = Checks(config.device, config.rows), 0
     for part in ("parity_with_the_cpu", "mixed_precision", "resume", "no_synchronisation", "speed"):
         passed, found = getattr(checks, part)()
-        verdict = "skipped" if passed is None else "ok" if passed else "FAILED"
-        failures += verdict == "FAILED"
-        print(f"{verdict:7} {part.replace('_', ' ')}: {found}", flush=True)
+        status = "skipped" if passed is None else "ok" if passed else "FAILED"
+        failures += status == "FAILED"
+        print(f"{status:7} {part.replace('_', ' ')}: {found}", flush=True)
     return int(failures > 0)
 
 

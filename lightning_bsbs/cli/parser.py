@@ -18,6 +18,8 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 class Parser(ArgumentParser):
+    """jsonargparse's parser, with the options that commands share, and with mistakes raised as `UsageError`."""
+
     def add_config(self) -> None:
         self.add_argument("-c", "--config", action="config", help="A YAML file of these options, or a preset's name.")
 
@@ -30,7 +32,10 @@ class Parser(ArgumentParser):
         self.add_argument("--model.costs", type=list[list[float]] | dict[Any, Any] | None, help="Or for other costs.")
 
     def read(self, args: list[str]) -> Any:
-        """Repeats of an option that names columns add up. Keeping only the last would leave a column in, unnoticed."""
+        """Parse the arguments, with presets as configs, and with the repeats of an option that lists columns added up.
+
+        Keeping only the last repeat would leave a column in, unnoticed.
+        """
         args = [
             _preset(arg) if before in ("--config", "-c") else arg
             for before, arg in zip(["", *args], args, strict=False)
@@ -49,12 +54,12 @@ class Parser(ArgumentParser):
         return self.parse_args(args)
 
     def error(self, message: str, ex: Exception | None = None) -> Any:
-        """One message, in place of a screen of usage."""
+        """Raise one message, in place of printing a screen of usage."""
         raise UsageError(message) from ex
 
 
 def typed(args: Iterable[str], *options: str) -> list[str]:
-    """Those of the arguments that are one of these options, or lie below one."""
+    """The arguments that are one of the `options`, or lie below one, as `--model.net.side` lies below `model.net`."""
     return [arg for arg in args if any(f"{arg.rstrip('+')}.".startswith(f"--{option}.") for option in options)]
 
 
@@ -64,7 +69,7 @@ def _places(option: str, args: list[str]) -> list[int]:
 
 
 def _listed(option: str, value: str) -> list[str]:
-    """Names as they were typed: YAML would make a number of 2020, and a boolean of `no`."""
+    """The column names in an option's value, as typed: YAML would make a number of 2020, and a boolean of `no`."""
     try:
         return yaml.load(value, yaml.BaseLoader) if value.startswith("[") else [value]
     except yaml.YAMLError:
@@ -72,7 +77,7 @@ def _listed(option: str, value: str) -> list[str]:
 
 
 def _preset(name: str) -> str:
-    """A `--config` that is no file may name one of the shipped ones."""
+    """The file that a `--config` means: itself, or the shipped preset of that name."""
     if Path(name).is_file() or name.lstrip().startswith("{") or name == "-":
         return name
     presets = {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in sorted(PRESETS.rglob("*.yaml"))}

@@ -29,7 +29,7 @@ SAVE_STEPS = 5000
 
 @contextmanager
 def run_folder(root: str | Path, config: str) -> Iterator[Path]:
-    """A new `version_N` with the config in it. It is claimed by creating it, so two runs at once never share one.
+    """A new `version_N` folder with the config in it. Creating it claims it, so two runs at once never share one.
 
     Only the first process writes there. A run that is refused before it has any result leaves nothing behind.
     """
@@ -60,12 +60,12 @@ def run_folder(root: str | Path, config: str) -> Iterator[Path]:
 
 
 def requeued(root: str | Path, config: str) -> str | None:
-    """Where this same fit got to, if SLURM has started its job again."""
+    """The last checkpoint of this same fit, if SLURM has started its job again."""
     logs = Path(root).expanduser() / "lightning_logs"
     for version in sorted(_versions(logs), reverse=True) if int(os.environ.get("SLURM_RESTART_COUNT", 0)) else ():
         folder = logs / f"version_{version}"
-        last, mark = folder / "checkpoints/last.ckpt", folder / f"slurm_job_{os.environ['SLURM_JOB_ID']}"
-        if mark.exists() and last.exists() and (folder / "config.yaml").read_text(encoding="utf-8") == config:
+        last, job_file = folder / "checkpoints/last.ckpt", folder / f"slurm_job_{os.environ['SLURM_JOB_ID']}"
+        if job_file.exists() and last.exists() and (folder / "config.yaml").read_text(encoding="utf-8") == config:
             return str(last)
     return None
 
@@ -96,7 +96,7 @@ class Checkpoints(BestEpoch, Checkpoint):
             self.epoch = checkpoint["epoch"] + 1
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A resumed run has a folder of its own, and takes the best so far along."""
+        """Copy the checkpoints of a resumed run into its new folder, so that it keeps the best epoch so far."""
         earlier = Path(trainer.ckpt_path).with_name("best.ckpt") if trainer.ckpt_path else None
         if not trainer.strategy.broadcast(earlier is not None and earlier.is_file()):
             super().on_fit_start(trainer, pl_module)
@@ -136,5 +136,6 @@ class Checkpoints(BestEpoch, Checkpoint):
             )
 
     def _offer(self, trainer: Trainer) -> None:
+        """Tell the loggers of a new best checkpoint, which some of them upload."""
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.after_save_checkpoint(self)  # type: ignore[arg-type]

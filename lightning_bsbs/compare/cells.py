@@ -28,11 +28,12 @@ from lightning_bsbs.training.quiet import quietly
 
 FORMAT = 3
 Record = dict[str, Any]
+"""The result of one cell, as its JSON file holds it."""
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Remedies that differ only in selection, on one fold with one seed."""
+    """Remedies that differ only in selection, and so train as one model's members, on one fold with one seed."""
 
     remedies: list[Remedy]
     fold: int
@@ -43,7 +44,7 @@ class Stack:
         return [cell_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
 
     def as_in_format_1(self) -> Stack:
-        """With the network for tables that the finished cells of such a folder had, so that all stay comparable."""
+        """This stack with the `TableNet` that folders of format 1 used, so that old and new cells compare."""
         model = self.remedies[0].model
         net = network_of(model.get("net"))
         if not isinstance(net, TableNet):
@@ -68,7 +69,7 @@ def stackable(remedies: Sequence[Remedy], most: int) -> Iterator[list[Remedy]]:
 
 
 def stored(file: Path) -> Record | None:
-    """A finished cell. One that is missing, damaged or failed is to be trained."""
+    """The record in a cell's file. None if it is missing, damaged or failed, so that the cell is to be trained."""
     try:
         record = json.loads(file.read_text())
         return None if record["error"] else record
@@ -77,11 +78,13 @@ def stored(file: Path) -> Record | None:
 
 
 def store(record: Record, folder: Path) -> None:
+    """Write a cell's record to its file in the folder."""
     with replacing(cell_file(folder, record["remedy"], record["fold"], record["seed"])) as draft:
         draft.write_text(json.dumps(record))
 
 
 def cell_file(folder: Path, remedy: str, fold: int, seed: int) -> Path:
+    """The file of one cell. The remedy's name is hashed, since it may hold any character."""
     return folder / f"{hashlib.sha256(remedy.encode()).hexdigest()[:16]}_{fold}_{seed}.json"
 
 
@@ -99,6 +102,7 @@ def train_stacks(
 
 
 def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list[Record]:
+    """A record for each remedy. If the stack fails, its remedies train one by one, so only the faulty one fails."""
     try:
         return _train(stack, sources, **run)
     except SystemExit as stop:  # Lightning's answer to Ctrl-C and SIGTERM

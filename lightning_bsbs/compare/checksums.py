@@ -1,4 +1,4 @@
-"""What a stored comparison is known by. Only plain content is hashed, so no library's version changes it."""
+"""The checksums of a comparison's data and config. Only content is hashed, so no library's version changes them."""
 
 import hashlib
 import json
@@ -24,9 +24,9 @@ def data_checksum(sources: dict[str, Table]) -> str:
     for split, table in sorted(sources.items()):
         groups = None if table.groups is None else pd.factorize(table.groups)[0]
         content = [split, table.kind, table.scale, table.without_images, _inputs(table), table.labels]
-        for chunk in _chunks([*content, groups, table.times, table.weights, table.preset]):
-            digest.update(len(chunk).to_bytes(8, "little"))
-            digest.update(chunk)
+        for encoded in _serialised([*content, groups, table.times, table.weights, table.preset]):
+            digest.update(len(encoded).to_bytes(8, "little"))
+            digest.update(encoded)
     return digest.hexdigest()
 
 
@@ -55,21 +55,21 @@ def _inputs(table: Table) -> Any:
     return table.array
 
 
-def _chunks(value: Any) -> Iterator[bytes]:
+def _serialised(value: Any) -> Iterator[bytes]:
     """Nested containers, tables and arrays as bytes that do not depend on how their values are held in memory."""
     match value:
         case bytes():
             yield value
         case Mapping() | pd.DataFrame():
-            yield from _chunks(iter(value.items()))
+            yield from _serialised(iter(value.items()))
         case list() | tuple() | Iterator():
             yield b"["
             for item in value:
-                yield from _chunks(item)
+                yield from _serialised(item)
             yield b"]"
         case Tensor():
             dense = value.detach().cpu().to_dense()
-            yield from _chunks((dense.double() if dense.is_floating_point() else dense).numpy())
+            yield from _serialised((dense.double() if dense.is_floating_point() else dense).numpy())
         case np.ndarray() | pd.Series():
             yield json.dumps(value.shape).encode()
             yield from _cells(value.to_numpy() if isinstance(value, pd.Series) else value)
@@ -78,17 +78,17 @@ def _chunks(value: Any) -> Iterator[bytes]:
 
 
 def _cells(array: np.ndarray) -> Iterator[bytes]:
-    """An array's values, a block at a time: numbers in 64 bits, times in microseconds, and the rest as text."""
+    """An array's values as bytes, in batches: numbers in 64 bits, times in microseconds, and the rest as text."""
     for low in range(0, array.size, 2**20):
-        block = array.flat[low : low + 2**20]
-        if block.dtype.kind == "f":
-            yield np.where(np.isnan(block), np.nan, block).astype("<f8").tobytes()  # NaN has many bit patterns
-        elif block.dtype.kind in "mM":
-            yield block.astype(f"<{block.dtype.kind}8[us]").tobytes()
-        elif block.dtype.kind in "biu":
-            yield block.astype("<i8").tobytes()
+        batch = array.flat[low : low + 2**20]
+        if batch.dtype.kind == "f":
+            yield np.where(np.isnan(batch), np.nan, batch).astype("<f8").tobytes()  # NaN has many bit patterns
+        elif batch.dtype.kind in "mM":
+            yield batch.astype(f"<{batch.dtype.kind}8[us]").tobytes()
+        elif batch.dtype.kind in "biu":
+            yield batch.astype("<i8").tobytes()
         else:
-            cells = np.where(pd.isna(block), np.array(None), block)
+            cells = np.where(pd.isna(batch), np.array(None), batch)
             yield json.dumps(cells.tolist(), default=_text).encode()
 
 

@@ -1,4 +1,4 @@
-"""Several set-ups that differ only in selection, trained as one stack."""
+"""Scoring each remedy of a stack at its own best epoch."""
 
 import time
 
@@ -12,7 +12,10 @@ from lightning_bsbs.training.scoring import Scorer, scorer
 
 
 class Contest(BestEpoch):
-    """Of each set-up's best epoch, or without validation rows of its last, this keeps the outcome on the test rows."""
+    """Keeps each remedy's learning curve, and its outcome on the test rows at its best epoch.
+
+    Without validation rows, the last epoch counts as the best.
+    """
 
     def __init__(self, data: ImbalancedDataModule, size: int, patience: int | None = None) -> None:
         super().__init__(patience)
@@ -24,13 +27,13 @@ class Contest(BestEpoch):
         self.started = time.perf_counter()
 
     def keep(self, model: Scorer, improved: list[int]) -> None:
-        part = self.data.prepared.test
-        assert part is not None
-        batches = scoring_loader(part, members=model.predictor.members, workers=self.data.workers(part))
+        test_rows = self.data.prepared.test
+        assert test_rows is not None
+        batches = scoring_loader(test_rows, members=model.predictor.members, workers=self.data.workers(test_rows))
         logits = model.predictor.infer(batches).chunk(len(self.curves))
         for index in improved:
             self.results[index] = (
-                model.predictors[index].judge(logits[index], part.truth(), part),
+                model.predictors[index].judge(logits[index], test_rows.truth(), test_rows),
                 model.current_epoch + 1,
             )
 

@@ -16,7 +16,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 @dataclass(frozen=True)
 class Encoding:
-    """The choices that every cell of one network follows."""
+    """The pretrained encoders, text columns and image size that every cell of one network must use."""
 
     digests: dict[str, str] = field(default_factory=dict)
     """The name of each pretrained encoder, with the digest of its files."""
@@ -26,6 +26,7 @@ class Encoding:
 
     @classmethod
     def of(cls, encoder: Encoder) -> Self:
+        """The choices that a fitted encoder made."""
         embeddings = encoder.embeddings
         return cls(
             {one.backbone.name: one.backbone.digest for one in embeddings},

@@ -19,7 +19,7 @@ OUTPUTS = ("results.csv", "report.html", "winner.yaml", "baseline.yaml", "curves
 
 @contextmanager
 def claimed(folder: Path, sources: dict[str, Table], config: str, handling: dict[str, str]) -> Iterator[None]:
-    """Hold a folder that is empty, or was left by a comparison of the same data, config and `handling` of the data."""
+    """Lock a folder that is empty, or was left by a comparison of the same data, config and `handling` of the data."""
     marker = folder / "cells" / "run.json"
     if not marker.exists():
         taken = [name for name in OUTPUTS if (folder / name).exists()]

@@ -11,7 +11,7 @@ from lightning_bsbs.target.target import Target
 
 
 def outer_folds(table: Table, target: Target, y: np.ndarray, count: int, gap: Any, seed: int) -> list[np.ndarray]:
-    """For each fold, whether each row trains, tests or is unused. With times, each fold tests on a later block."""
+    """For each fold, whether each row trains, tests or is unused. With times, each fold tests on a later period."""
     rows = np.flatnonzero(y >= 0)
     folds = []
     for fold in range(count):

@@ -17,7 +17,7 @@ BASELINE = "plain, tuned threshold"
 UNTOUCHED: Options = {"loss": "CrossEntropy", "ensemble": None}
 MOST_REMEDIES = 5000
 MOST_NEIGHBOUR_ROWS = 50_000
-"""Above this, the default grid leaves out the resamplers that search the neighbours of every row."""
+"""Above so many rows, the default grid leaves out the resamplers that search the neighbours of every row."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Remedy:
     model: Options
     bsbs: Options
     ratios: list[float] = field(default_factory=list)
-    """Of a chain of two, for the heat map."""
+    """The two ratios of a chain of two resamplers, for the heat map."""
     against: str = BASELINE
-    """What it has to beat: plain training with as many networks."""
+    """The name of the remedy that this one has to beat: plain training with as many networks."""
 
 
 def default_grid(lazy: bool, rows: int) -> list[Options]:
@@ -88,6 +88,7 @@ def with_equals(remedies: list[Remedy]) -> list[Remedy]:
 
 
 def _choices(axes: Options) -> Iterator[Options]:
+    """Each combination of the values on a grid's axes."""
     require(isinstance(axes, dict), "A grid", axes, "a mapping such as {resampler: [ROS, SMOTE]}")
     for axis in axes:
         if axis not in AXES:
@@ -99,7 +100,7 @@ def _choices(axes: Options) -> Iterator[Options]:
 
 
 def _remedy(choice: Options, data: Options, model: Options) -> Remedy:
-    """Building each part here refuses a misspelt one before any training."""
+    """The remedy for one point of a grid. Building each part here refuses a misspelt one before any training."""
     steps = [
         _with_ratio(choice[name], choice.get(ratio))
         for name, ratio in (("resampler", "ratio"), ("then", "then_ratio"))

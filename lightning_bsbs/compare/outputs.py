@@ -24,7 +24,7 @@ from lightning_bsbs.target.metrics import over_classes
 
 COLUMNS = ["remedy", "fold", "seed", "epochs", "seconds", "preparing_seconds", "error"]
 FULL_BAG = 20
-"""As many members as the default fit has at most."""
+"""The members of a bagged ensemble in `winner.yaml`: as many as the default fit has at most."""
 
 
 def write_outputs(
@@ -37,7 +37,10 @@ def write_outputs(
     quick: Options,
     effort: str | None,
 ) -> pd.DataFrame:
-    """Returns the ranking. `quick` has the model's options that only served to make the comparison quick."""
+    """Write the tables, report, configs and TensorBoard logs, and return the ranking.
+
+    `quick` has the model's options that only served to make the comparison quick.
+    """
     from lightning_bsbs.compare.page import render
 
     order = {remedy.name: index for index, remedy in enumerate(remedies)}
@@ -65,7 +68,7 @@ def write_outputs(
 
 
 def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
-    """In the means over classes, one that the fold lacks has the remedy's mean score from the folds that have it."""
+    """A cell's scores. In means over classes, a class that its fold lacks gets its mean from the other folds."""
     if not np.isnan(record.get("by_class", {}).get("recall", 0)).any():
         return record.get("scores", {})
     folds = [one["by_class"] for one in records if one["remedy"] == record["remedy"] and "by_class" in one]
@@ -77,6 +80,7 @@ def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
 
 
 def _at_full_strength(remedy: Remedy, quick: Options, effort: str | None) -> Remedy:
+    """The remedy without the options that only made the comparison quick."""
     model = {name: value for name, value in remedy.model.items() if name not in quick or value != quick[name]}
     bag = model.get("ensemble") and specs.build(Ensemble, model["ensemble"], "ensemble")
     if "members" in quick and bag and bag.size:
@@ -85,7 +89,7 @@ def _at_full_strength(remedy: Remedy, quick: Options, effort: str | None) -> Rem
 
 
 def _write_config(file: Path, remedy: Remedy, max_epochs: int | None) -> None:
-    """For `bsbs fit`, from any working folder. Objects that were given from Python cannot be written."""
+    """Write a remedy as a config that `bsbs fit` reads from any folder. Python objects cannot be written."""
     data = {
         name: str(Path(value).expanduser().resolve())
         if name.endswith("path") and isinstance(value, str | os.PathLike)

@@ -25,6 +25,7 @@ def render(
     ranking: pd.DataFrame,
     metric: str,
 ) -> str:
+    """The HTML of a comparison's report."""
     done = [record for record in records if record["remedy"] in ranking.index]
     leaders = list(dict.fromkeys([*ranking.index.intersection([BASELINE]), *ranking.index[:4]]))[:4]
     others = [f"test/{name}" for name in HEADLINE if name != metric and f"test/{name}" in results]
@@ -70,7 +71,7 @@ def mean_curve(records: Sequence[Record], name: str) -> pd.DataFrame:
 
 
 def heat_maps(remedies: Sequence[Remedy], ranking: pd.DataFrame, metric: str) -> Figure | None:
-    """For chains of two: the mean score at each pair of ratios, in each order."""
+    """A figure of the mean score at each pair of ratios, for chains of two resamplers. None if there are none."""
     cells = pd.DataFrame(
         [
             (

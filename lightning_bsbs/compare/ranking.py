@@ -13,10 +13,9 @@ from lightning_bsbs.target.metrics import LOWER_IS_BETTER
 def rank(results: pd.DataFrame, metric: str, against: Mapping[str, str]) -> pd.DataFrame:
     """One row for each remedy that ran on every fold, best first.
 
-    `gain` is its mean advantage over the plain training that it is measured `against`, and
-    `low` to `high` the 95% interval of that. The training parts
-    of folds overlap, which the variance allows for as Nadeau and Bengio (2003) do. `clear` says that the gain stands
-    even after allowing for the number of remedies tried.
+    `gain` is its mean advantage over the plain training that it is measured `against`, and `low` to `high` the 95%
+    interval of that. The training parts of folds overlap, which the variance allows for as Nadeau and Bengio (2003) do.
+    `clear` says that the gain stands even after allowing for the number of remedies tried.
     """
     whole = results[results.groupby("remedy").error.transform(lambda errors: (errors == "").all())]
     if whole.empty:

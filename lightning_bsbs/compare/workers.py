@@ -29,29 +29,31 @@ _TRAINING = Lock()
 
 @dataclass
 class Study:
-    """What all the stacks share."""
+    """What all the stacks of a comparison share: the tables, each fold's split, and the training options."""
 
     sources: dict[str, Table]
     splits: list[np.ndarray | None]
     max_epochs: int | None
     accelerator: str
 
-    def train(self, stacks: list[Stack], seat: int) -> list[Record]:
-        """On one GPU of this machine, if it has any. The `seat` numbers the machine's workers."""
+    def train(self, stacks: list[Stack], worker_index: int) -> list[Record]:
+        """Train stacks of one fold. If this machine has GPUs, the `worker_index` chooses one."""
         gpus = 0 if self.accelerator == "cpu" else torch.cuda.device_count()
         if self.accelerator == "cuda" and not gpus:
             raise UsageError(f"--accelerator is cuda, but {platform.node()} has no GPU.")
-        gpu = seat % gpus if gpus else None
+        gpu = worker_index % gpus if gpus else None
         return train_stacks(stacks, self.sources, self.splits[stacks[0].fold], max_epochs=self.max_epochs, gpu=gpu)
 
 
 @dataclass
 class Machine:
+    """Runs tasks, each a list of stacks, in `jobs` processes on this machine."""
+
     jobs: int
 
     @classmethod
     def fitting(cls, gpus: int, is_table: bool) -> Machine:
-        """A table's stack leaves a GPU waiting for Python, so several share one."""
+        """A machine with as many jobs as its cores and GPUs allow. A table's stacks leave a GPU idle, so share one."""
         if not gpus:
             return cls(joblib.cpu_count())
         room = torch.cuda.get_device_properties(0).total_memory // STACK_BYTES
@@ -59,18 +61,20 @@ class Machine:
 
     def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
         workers = joblib.Parallel(max(1, min(self.jobs, len(tasks))), return_as="generator_unordered", batch_size=1)
-        return workers(joblib.delayed(_train_here)(study, task) for task in tasks)
+        return workers(joblib.delayed(_train_locally)(study, task) for task in tasks)
 
 
 @dataclass
 class Cluster:
+    """Runs tasks, each a list of stacks, on the Dask cluster whose scheduler is at `address`."""
+
     address: str
 
     def __post_init__(self) -> None:
         require_extra("cluster", "distributed")
 
     def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
-        """Dask gives the tasks of a worker that dies to the others."""
+        """Each task's records, as it finishes. Dask gives the tasks of a worker that dies to the others."""
         from distributed import Client, KilledWorker, as_completed
 
         try:
@@ -79,7 +83,7 @@ class Cluster:
             raise UsageError(f"--cluster: no Dask scheduler answers at {self.address} ({error}).") from None
         with client:
             try:
-                client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:{Parcel.__name__}")
+                client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:{PackedStudy.__name__}")
             except ImportError as error:
                 raise UsageError(
                     f"--cluster: the scheduler at {self.address} cannot import lightning-bsbs ({error}). It unpacks "
@@ -90,9 +94,9 @@ class Cluster:
                 client.wait_for_workers(1)
             # The result of a task is made again if it is lost, which scattered data is not.
             with warnings.catch_warnings(action="ignore"):  # of the graph's size
-                parcel = client.submit(Parcel.received, Parcel.of(study), pure=False)
+                packed = client.submit(PackedStudy.received, PackedStudy.of(study), pure=False)
             futures = [
-                client.submit(_train_there, parcel, task, pure=False, priority=-number)
+                client.submit(_train_on_cluster, packed, task, pure=False, priority=-number)
                 for number, task in enumerate(tasks)
             ]
             for future in as_completed(futures, loop=client.loop):
@@ -106,8 +110,8 @@ class Cluster:
 
 
 @dataclass
-class Parcel:
-    """A study on its way to workers that share no disk with us, so with the content of its images."""
+class PackedStudy:
+    """A study and the bytes of its images, for workers that share no disk with this machine."""
 
     study: Study
     images: dict[str, bytes]
@@ -115,15 +119,16 @@ class Parcel:
     folder: Any = field(default=None, init=False)
 
     @classmethod
-    def of(cls, study: Study) -> Parcel:
+    def of(cls, study: Study) -> PackedStudy:
         files = {file for table in study.sources.values() for file in table.images}
         return cls(study, {file: Path(file).read_bytes() for file in sorted(files)}, version("lightning-bsbs"))
 
-    def received(self) -> Parcel:
+    def received(self) -> PackedStudy:
+        """The object itself. Run as a Dask task, this puts it on a worker."""
         return self
 
     def opened(self) -> Study:
-        """With its images in a folder of this worker's, which goes when the parcel does."""
+        """The study, with its images written to a temporary folder that lasts as long as this object."""
         if self.release != (own := version("lightning-bsbs")):
             raise UsageError(f"A worker has lightning-bsbs {own}, but this is {self.release}. Install the same on all.")
         fresh, self.folder = self.folder is None, self.folder or tempfile.TemporaryDirectory()
@@ -138,16 +143,16 @@ class Parcel:
         return replace(self.study, sources=self.study.sources | sources)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.study, self.images, self.release)
+        return PackedStudy, (self.study, self.images, self.release)
 
 
-def local_seat() -> int:
-    """joblib numbers its workers in their names."""
+def local_worker_index() -> int:
+    """This process's number among joblib's workers, which is in its name."""
     return int("0" + "".join(filter(str.isdigit, current_process().name)))
 
 
-def cluster_seat() -> int:
-    """A Dask worker's place among those on its host."""
+def cluster_worker_index() -> int:
+    """This Dask worker's number among the workers on its host."""
     from distributed import get_client, get_worker
 
     own = get_worker().address
@@ -155,10 +160,10 @@ def cluster_seat() -> int:
     return sum(other < own for other in get_client().nthreads() if other.rpartition(":")[0] == host)
 
 
-def _train_here(study: Study, stacks: list[Stack]) -> list[Record]:
-    return study.train(stacks, local_seat())
+def _train_locally(study: Study, stacks: list[Stack]) -> list[Record]:
+    return study.train(stacks, local_worker_index())
 
 
-def _train_there(parcel: Parcel, stacks: list[Stack]) -> list[Record]:
+def _train_on_cluster(packed: PackedStudy, stacks: list[Stack]) -> list[Record]:
     with _TRAINING:
-        return parcel.opened().train(stacks, cluster_seat())
+        return packed.opened().train(stacks, cluster_worker_index())

@@ -1,4 +1,4 @@
-"""The built-in networks, and the member axis."""
+"""The built-in networks, and the stacking of several *members*, networks that train at once, into one module."""
 
 from typing import Any
 

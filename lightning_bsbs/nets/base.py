@@ -19,18 +19,22 @@ FOLDS = 5
 
 
 class FeatureBlock(NamedTuple):
-    """A run of columns that a text or an image became."""
+    """A run of adjacent features that one column of texts or images became."""
 
     width: int
     power: float = 0.0
-    """Each column is multiplied by this power of its spread: -1 standardises, and above 0 weak ones learn slowly."""
+    """Each feature is multiplied by this power of its spread: -1 standardises, and above 0 weak ones learn slowly."""
     size: float = 1.0
-    """Its spread at the start, beside that of other blocks."""
+    """The block's spread at the start of training, relative to that of other blocks."""
 
 
 @dataclass(frozen=True)
 class DataSummary:
-    """What a network is built for."""
+    """What a network must know of the training `Rows` to be built: their shape and classes, and a sample of them.
+
+    `data.summary.summary_of` makes it, so that no network depends on `Rows`. A checkpoint keeps the shapes but no
+    rows, which is enough to build the network again and load its weights.
+    """
 
     shape: list[int]
     classes: int
@@ -44,18 +48,18 @@ class DataSummary:
     normalised: bool = False
     """Whether the rows are image files, loaded with `images.NORMALISATION`."""
     training_set: TrainingSet | None = None
-    """The labelled rows, where `x` is given and all of them are in memory."""
+    """All training rows with their labels, where `x` is given and they are in memory."""
     blocks: Sequence[FeatureBlock] = ()
-    """These come first in a row."""
+    """The features of texts and images, which come first in a row."""
     encoder: Any = None
-    """What made the rows."""
+    """The `Encoder` that made the features."""
     thinned: bool = False
-    """Whether they are a sample of a long table."""
+    """Whether the training rows are a sample of a long table."""
     earlier: nn.Module | None = None
-    """Members that were built for the same training_set. What they found in them need not be searched for again."""
+    """Members that were built for the same rows. Their crosses are taken over, and not searched for again."""
 
     def stored(self) -> dict[str, Any]:
-        """What a checkpoint keeps."""
+        """The fields that a checkpoint keeps, as plain values."""
         blocks = [list(block) for block in self.blocks]
         return {
             "shape": self.shape,
@@ -70,6 +74,7 @@ class DataSummary:
         return replace(cls(**stored), blocks=[FeatureBlock(*block) for block in stored["blocks"]], encoder=encoder)
 
     def without_blocks(self) -> DataSummary:
+        """The summary of the table's ordinary columns alone, without the features of texts and images."""
         if not (width := sum(block.width for block in self.blocks)):
             return self
         x, training_set = (
@@ -83,6 +88,7 @@ class DataSummary:
 
     @property
     def rows(self) -> int:
+        """The number of training rows, or 0 in a summary from a checkpoint."""
         return 0 if self.counts is None else int(self.counts.sum())
 
     def example(self) -> Tensor:
@@ -108,21 +114,21 @@ class Recipe:
     rule: str = "SpacedRepetition"
     validate_every: int = 1
     copies: int = 1
-    """How many set-ups, each of `members` networks, train side by side on the same rows and seeds."""
+    """How many remedies of a comparison, each of `members` networks, train side by side on the same rows and seeds."""
     draws: Sequence[Any] = ()
     """In an ensemble, the resamplers that members and rounds take in turn, each with a seed of its own."""
     rounds: int = 1
     """How many networks each member trains, one after the other, for `round_epochs` each."""
     round_epochs: int | None = None
     epoch_rows: int | None = None
-    """Where a pass over the rows takes long, the most in an epoch."""
+    """The most rows in an epoch, where a pass over all would take long, as in fine-tuning. None is a whole pass."""
     resamples: bool = True
     """Whether the user's resampler applies."""
     anneals: bool = False
     """Whether the learning rate falls to 0 over the `epochs`, so that a run takes just that many."""
 
     def stretched(self, factor: int) -> Recipe:
-        """The recipe for epochs of which so many make one pass, as after undersampling."""
+        """The recipe for short epochs, of which `factor` make one pass over the rows, as after undersampling."""
         return replace(self, epochs=self.epochs * factor, validate_every=self.validate_every * factor)
 
 
@@ -144,10 +150,11 @@ class Network(ABC):
         return self
 
     def recipe(self, summary: DataSummary) -> Recipe:
+        """The defaults with which this network trains on such data."""
         return Recipe()
 
     def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
-        """The arguments of its members' `forward` for a training batch that has had noise added."""
+        """The arguments of the members' `forward` for a training batch `x`, which was `unnoised` before its noise."""
         return (x,)
 
     def refresh(self, net: nn.Module, training_set: TrainingSet) -> None:  # noqa: B027
@@ -161,13 +168,13 @@ class Network(ABC):
         """One network for each seed, as a module from `[members * rows, ...]` to `[members * rows, classes]`."""
         nets = []
         for seed in seeds:
-            with seeded(seed):
+            with _torch_seeded(seed):
                 nets.append(self.build(summary))
         return nets[0] if len(nets) == 1 else stack(nets, summary.example())
 
 
 class UserModule(Network):
-    """A user's module: itself `in_place`, or else copies of it with their trainable layers started afresh."""
+    """A `Network` for a user's module. It trains `in_place`, or else as copies with their trainable layers reset."""
 
     def __init__(self, net: nn.Module, in_place: bool = False) -> None:
         self.net, self.in_place = net, in_place
@@ -207,13 +214,13 @@ class UserModule(Network):
 
 
 def channels_last(net: nn.Module) -> nn.Module:
-    """The layout in which convolutions are quickest. Not where `net` may go to MPS, whose batch norm gets it wrong."""
+    """The network in the memory layout where convolutions are quickest, unless MPS's batch norm may get it wrong."""
     return net if torch.backends.mps.is_available() else net.to(memory_format=torch.channels_last)
 
 
 @contextmanager
 def evaluating(net: nn.Module) -> Iterator[None]:
-    """It changes nothing of a network that is evaluating already, which many threads may then do."""
+    """Run a network in eval mode without gradients. One in eval mode is left untouched, so threads may share it."""
     training = [module for module in net.modules() if module.training]
     if training:
         net.eval()
@@ -226,7 +233,8 @@ def evaluating(net: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def _torch_seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator, and restore its state afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

@@ -8,50 +8,51 @@ import numpy as np
 import pandas as pd
 
 Cross = tuple[int, ...]
+"""The positions of the columns in a cross."""
 
 ORDER = 3
 """The most columns in a cross."""
-PARTS = 10
-"""Rows are dealt into so many parts. What is known of a row's value comes from the other parts."""
+INNER_FOLDS = 10
+"""Training rows are split into so many inner folds. What is known of a row's value comes from the other folds."""
 FEW_VALUES = 16
-PARTNERS = 16
-"""Only so many columns, the most telling, are crossed."""
-TELLING, WORTHWHILE = 2.0, 1.5
+MOST_CROSSED = 16
+"""Only so many columns, the most informative, are crossed."""
+COLUMN_EVIDENCE, CROSS_EVIDENCE = 2.0, 1.5
 """The evidence, in standard deviations, that a column needs on its own, and that a further cross needs."""
-DOUBT = 5.0
-"""How much information about a value it takes to be half believed."""
-STEP = 0.1
-"""How much of a chosen cross's effect is taken as explained. A little, since similar crosses steady each other."""
+L2_PENALTY = 5.0
+"""The ridge penalty on a value's effect. With this much information about a value, its effect is halved."""
+SHRINKAGE = 0.1
+"""The share of a chosen cross's effect that counts as explained. It is small, as similar crosses steady each other."""
 
 
-class Parts(NamedTuple):
-    """Each row's part."""
+class InnerFolds(NamedTuple):
+    """The inner fold of each training row, for cross-fitting as scikit-learn's `TargetEncoder` does."""
 
     numbers: np.ndarray
     in_time: bool = False
-    """Whether they follow each other in time, so that a row knows of the earlier ones only."""
+    """Whether the folds follow each other in time, so that a row knows of the earlier ones only."""
 
-    def take(self, rows: np.ndarray) -> Parts:
+    def take(self, rows: np.ndarray) -> InnerFolds:
         return self._replace(numbers=self.numbers[rows])
 
 
-def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: Parts, most: int) -> dict[Cross, float]:
+def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, inner_folds: InnerFolds, most: int) -> dict[Cross, float]:
     """Up to `most` crosses of the columns `codes`, each with its evidence. A column of many values is a cross too."""
-    fit = _Additive(codes, y, parts)
+    fit = _AdditiveModel(codes, y, inner_folds)
     alone = {column: fit.evidence((column,)) for column in range(len(codes))}
     ranked = sorted(alone, key=lambda column: -alone[column])
-    telling = [column for column in ranked if alone[column] > TELLING][: 4 * PARTNERS]
-    wide = [column for column in telling if codes[column].max() >= FEW_VALUES]
-    for column in telling:
+    informative = [column for column in ranked if alone[column] > COLUMN_EVIDENCE][: 4 * MOST_CROSSED]
+    wide = [column for column in informative if codes[column].max() >= FEW_VALUES]
+    for column in informative:
         if column not in wide:
             fit.absorb((column,))
     # Before the columns of many values are absorbed, so that each must add only to what those of few explain.
     found: dict[Cross, float] = {(column,): fit.evidence((column,)) for column in wide}
-    found = {cross: evidence for cross, evidence in found.items() if evidence > TELLING}
+    found = {cross: evidence for cross, evidence in found.items() if evidence > COLUMN_EVIDENCE}
     for column in wide:
         fit.absorb((column,))
 
-    partners = sorted(ranked[:PARTNERS])
+    partners = sorted(ranked[:MOST_CROSSED])
     first: dict[Cross, float] = {pair: fit.evidence(pair) for pair in combinations(partners, 2)}
     latest = dict(first)
     while latest and len(found) < most:
@@ -60,28 +61,28 @@ def find_crosses(codes: Sequence[np.ndarray], y: np.ndarray, parts: Parts, most:
         latest[cross] = fit.evidence(cross)
         if latest[cross] < max(latest.values()):
             continue
-        if latest.pop(cross) < WORTHWHILE:
+        if latest.pop(cross) < CROSS_EVIDENCE:
             break
         found[cross] = first[cross]
-        fit.absorb(cross, STEP)
+        fit.absorb(cross, SHRINKAGE)
         for longer in (tuple(sorted({*cross, column})) for column in partners):
             if len(longer) <= ORDER and longer not in first:
                 first[longer] = latest[longer] = fit.evidence(longer)
     return dict(list(found.items())[:most])
 
 
-def is_smooth(values: np.ndarray, y: np.ndarray, parts: Parts) -> bool:
+def is_smooth(values: np.ndarray, y: np.ndarray, inner_folds: InnerFolds) -> bool:
     """Whether a number's rough size says more of the class than its exact value, as a rounded measurement's does."""
     different, ranks = np.unique(values, return_inverse=True)
-    fit = _Additive([ranks, ranks * FEW_VALUES // len(different)], y, parts)
-    return fit.evidence((1,)) > max(fit.evidence((0,)), TELLING)
+    fit = _AdditiveModel([ranks, ranks * FEW_VALUES // len(different)], y, inner_folds)
+    return fit.evidence((1,)) > max(fit.evidence((0,)), COLUMN_EVIDENCE)
 
 
-class _Additive:
-    """A logistic model with an effect for each value of some crosses. No row's own part shapes its effects."""
+class _AdditiveModel:
+    """A logistic model with an effect for each value of some crosses. A row's effects come from other inner folds."""
 
-    def __init__(self, codes: Sequence[np.ndarray], y: np.ndarray, parts: Parts) -> None:
-        self.codes, self.parts = codes, parts
+    def __init__(self, codes: Sequence[np.ndarray], y: np.ndarray, inner_folds: InnerFolds) -> None:
+        self.codes, self.inner_folds = codes, inner_folds
         self.truth = y == np.arange(y.max() + 1)[:, None]
         self.logits = np.log(self.truth.mean(1, keepdims=True)).repeat(len(y), 1)
         self.free = slice(1 if len(self.truth) == 2 else 0, None)  # of two classes, one says it all
@@ -93,6 +94,7 @@ class _Additive:
         return slope / curvature**0.5
 
     def absorb(self, cross: Cross, share: float = 1.0) -> None:
+        """Add a `share` of the cross's effects to the model."""
         cells, effects, slope, curvature = self._newton(cross)
         self.logits[self.free] += (share * min(max(slope / curvature, 0), 1) * effects).T.take(cells, axis=1)
         self._update()
@@ -104,27 +106,27 @@ class _Additive:
 
     def _newton(self, cross: Cross) -> tuple[np.ndarray, np.ndarray, float, float]:
         """Each row's cell, each cell's effects, and the log likelihood's slope and curvature along them."""
-        joint = sum(self.codes[column] * len(self.parts.numbers) ** place for place, column in enumerate(cross))
-        cells = Cells(np.asarray(joint), self.parts)
+        joint = sum(self.codes[column] * len(self.inner_folds.numbers) ** place for place, column in enumerate(cross))
+        cells = ContingencyCells(np.asarray(joint), self.inner_folds)
         errors, variances = cells.sums(self.errors), cells.sums(self.variances)
-        effects = cells.others(errors) / (cells.others(variances) + DOUBT)
+        effects = cells.others(errors) / (cells.others(variances) + L2_PENALTY)
         slope, curvature = np.einsum("ij,ij->", effects, errors), np.einsum("ij,ij,ij->", effects, effects, variances)
         return cells.of_rows, effects, float(slope), float(curvature) + 1e-9
 
 
-class Cells:
-    """The sets of rows that share a value and a part. They are mostly far fewer than the rows."""
+class ContingencyCells:
+    """The cells of the table of values by inner folds. There are mostly far fewer cells than rows."""
 
-    def __init__(self, values: np.ndarray, parts: Parts) -> None:
-        self.of_rows, cells = pd.factorize(values * PARTS + parts.numbers, sort=parts.in_time)
-        self.values, self.in_time = pd.factorize(cells // PARTS)[0], parts.in_time
+    def __init__(self, values: np.ndarray, inner_folds: InnerFolds) -> None:
+        self.of_rows, cells = pd.factorize(values * INNER_FOLDS + inner_folds.numbers, sort=inner_folds.in_time)
+        self.values, self.in_time = pd.factorize(cells // INNER_FOLDS)[0], inner_folds.in_time
 
     def sums(self, amounts: np.ndarray) -> np.ndarray:
-        """From `[rows, kinds]` to `[cells, kinds]`."""
+        """The sums over each cell's rows, from `[rows, kinds]` to `[cells, kinds]`."""
         return _sums(self.of_rows, amounts)
 
     def others(self, sums: np.ndarray) -> np.ndarray:
-        """For each cell, the total of those that share its value but not its part, or that come before it in time."""
+        """For each cell, the total of the cells of its value in the other inner folds, or in time the earlier ones."""
         if self.in_time:
             before = sums.cumsum(0) - sums
             return before - before[np.searchsorted(self.values, self.values)]

@@ -13,7 +13,7 @@ WHITENED_COLUMNS = 256
 class TableFeatures(nn.Module):
     """A label-free basis that all members share: whitened numbers, ramps between knots, and indicators.
 
-    Indicators mark category codes, and *spikes*: the values of numbers that are most common beside their neighbours.
+    Indicators flag category codes, and *spikes*: the values of numbers that are most common beside their neighbours.
     Shapes depend on the arguments alone, so a checkpoint loads without data. Call `fit` before training.
     """
 
@@ -61,15 +61,15 @@ class TableFeatures(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Turn rows [N, D] into features [F, N]; with rows last, every operation runs along contiguous memory."""
         columns = x.T.contiguous()
-        marks = columns.index_select(0, self.column[len(self.column) - len(self.marked) :]).eq_(self.marked)
+        indicators = columns.index_select(0, self.column[len(self.column) - len(self.marked) :]).eq_(self.marked)
         if not len(self.numbers):
-            return marks.sub_(self.mean)
+            return indicators.sub_(self.mean)
         z = (self._compress(columns[self.numbers]) - self.standard[0]) / self.standard[1]
         ramps = (z[:, None] - self.knots).mul_(self.slopes).clamp_(0, 1).flatten(0, 1)
-        return torch.cat([self.whitener @ z if len(self.whitener) else z, ramps, marks]).sub_(self.mean)
+        return torch.cat([self.whitener @ z if len(self.whitener) else z, ramps, indicators]).sub_(self.mean)
 
     def fit(self, x: Tensor) -> None:
-        """`x` holds training rows in random order."""
+        """Set the scaling, knots and spikes from `x`, which holds training rows in random order."""
         if len(self.numbers):
             values = x.T[self.numbers].contiguous()
             self._fit_ramps(self._fit_scaling(values))
@@ -118,7 +118,7 @@ class TableFeatures(nn.Module):
 
 
 def find_spikes(x: Tensor, cardinalities: Sequence[int]) -> list[tuple[int, float]]:
-    """The column and value of each spike in the rows `x`, the most marked first."""
+    """The column and value of each spike in the rows `x`, the most pronounced first."""
     found = []
     for i in (i for i, count in enumerate(cardinalities) if count == 0):
         values, counts = x[:, i].unique(return_counts=True)

@@ -59,10 +59,10 @@ class TorchVision(Network):
     """Any of torchvision's classifiers by name, with a last layer that fits the classes.
 
     Args:
-        name: Such as resnet18.
+        name: The classifier's name in torchvision, such as resnet18.
         pretrained: Whether to start from torchvision's default weights.
         side: Images are resized to this. By default that of the pretrained weights.
-        mean_and_std: Each colour's, by which image files are normalised. By default those of the pretrained weights.
+        mean_and_std: The colours' means and standard deviations, to normalise image files. By default the weights'.
     """
 
     name: str = "resnet18"
@@ -107,7 +107,7 @@ class TorchVision(Network):
         least, given = max(32, *self._weights.meta["min_size"]), self.side or min(summary.shape[1:])
         side = getattr(net, "image_size", None) or (least if given < least else self.side)
         colours = _Renormalised(summary.shape[0], self.mean_and_std) if self.mean_and_std else nn.Identity()
-        fitted = _Fitted(net, side, colours)
+        fitted = _InputAdapter(net, side, colours)
         _follow_statistics(fitted, summary)
         return fitted
 
@@ -118,7 +118,7 @@ class TorchVision(Network):
         return models.get_model_weights(self.name).DEFAULT
 
     def _original(self, download: bool) -> nn.Module:
-        """Without the download, it has the shape that the weights would have given it."""
+        """torchvision's own network. Without the `download`, it has the shape that the weights would have given it."""
         from torchvision import models
 
         options: dict[str, Any] = {}
@@ -141,6 +141,7 @@ _AUXILIARY = {"googlenet": ("aux1", "aux2"), "inception_v3": ("AuxLogits",)}
 
 
 def torchvision_names() -> list[str]:
+    """The names of torchvision's classifiers."""
     from torchvision import models
 
     return models.list_models(models)
@@ -159,7 +160,7 @@ def _follow_statistics(net: nn.Module, summary: DataSummary) -> None:
 
 
 class _Renormalised(nn.Module):
-    """From the normalisation that image files are loaded with to another."""
+    """Converts images from the normalisation that files are loaded with to another."""
 
     scale: Tensor
     offset: Tensor
@@ -175,7 +176,7 @@ class _Renormalised(nn.Module):
         return x * self.scale + self.offset
 
 
-class _Fitted(nn.Module):
+class _InputAdapter(nn.Module):
     """Gives a network the three channels, `side` and `colours` that it needs, and takes only its main output."""
 
     def __init__(self, net: nn.Module, side: int | None, colours: nn.Module) -> None:

@@ -8,20 +8,20 @@ from torch import Tensor, nn
 from lightning_bsbs.nets.base import FeatureBlock
 
 NOISE = 1.2
-"""Noise on all columns alike acts as a ridge penalty. This is its spread, beside theirs."""
+"""The spread of the training noise, relative to the features' own. Noise on all of them acts as a ridge penalty."""
 
 
-class Probes(nn.Module):
-    """For each member, a linear classifier, and a path into the first hidden layer, where the other columns join.
+class LinearProbes(nn.Module):
+    """For each member, a linear classifier on the features of texts and images, and a path into the hidden layer.
 
-    No single one of such columns means anything, so they get no ramps, counts or screening. Each block has a learnt
+    No single such feature means anything, so they get no ramps, counts or screening. Each block has a learnt
     emphasis instead.
     """
 
     mean: Tensor
     gain: Tensor
     spans: Tensor
-    """`[blocks, width]`: 1 where a column is of the block."""
+    """Which features belong to which block, as `[blocks, width]` of 0 and 1."""
 
     def __init__(self, blocks: Sequence[FeatureBlock], classes: int, units: int, normal: Callable[..., Tensor]) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class Probes(nn.Module):
         self.gain.copy_(torch.cat(gains) / sum(block.size**2 for block in self.blocks) ** 0.5)
 
     def forward(self, x: Tensor, repeats: int) -> tuple[Tensor, Tensor]:
-        """`[members, classes, rows]` and `[members, units, rows]`."""
+        """The logits, `[members, classes, rows]`, and the input to the hidden layer, `[members, units, rows]`."""
         x = ((x - self.mean) * self.gain).unflatten(0, (len(self.weight) // repeats, -1))
         if self.training:
             x = x + (torch.rand_like(x[0]) - 0.5) * (NOISE * (12 / self.width) ** 0.5)

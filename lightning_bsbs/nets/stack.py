@@ -25,7 +25,7 @@ class StackedLinear(nn.Module):
 
 
 class QuickDropout(nn.Dropout):
-    """Cuts each random number into four. On a CPU, drawing one for every unit takes a third of a stack's step."""
+    """Dropout that cuts each random number into four. On a CPU, drawing one for each unit takes a third of a step."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and x.is_cpu and 0 < self.p < 1):
@@ -44,7 +44,7 @@ class SideBySide(nn.ModuleList):
 
 
 class Convolutions(SideBySide):
-    """On a GPU, which mostly waits for kernels to be launched, all members' convolutions are one grouped one."""
+    """The convolutions of all members. On a GPU, which mostly waits for kernel launches, they run as a grouped one."""
 
     def forward(self, x: Tensor) -> Tensor:
         return self.grouped(x) if x.is_cuda else super().forward(x)
@@ -91,6 +91,7 @@ def clip_each(net: nn.Module, members: int, most: float) -> None:
 
 
 def _merge(modules: SideBySide) -> nn.Module:
+    """One module that does the work of all members' modules, with every layer stacked that can be."""
     first = modules[0]
     if type(first) is nn.Linear and first.bias is not None:
         return StackedLinear(list(modules))  # type: ignore[arg-type]
@@ -107,7 +108,7 @@ def _merge(modules: SideBySide) -> nn.Module:
 
 @torch.no_grad()
 def _agree(stacked: nn.Module, alone: SideBySide, example: Tensor) -> bool:
-    """A `forward` may mix rows, or reach into its layers, in ways that only running it shows."""
+    """Whether stacking kept the outputs. A `forward` may mix rows or reach into its layers, as only a run shows."""
     x = torch.cat([example.roll(member, 0) + member for member in range(len(alone))])
     x = x.to(next(alone.parameters())) if example.is_floating_point() else torch.cat([example] * len(alone))
     try:

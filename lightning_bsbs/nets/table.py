@@ -12,25 +12,25 @@ from torch import Tensor, nn
 from lightning_bsbs.errors import require
 from lightning_bsbs.nets.base import FOLDS, DataSummary, Network, Recipe
 from lightning_bsbs.nets.features import ONE_HOT_CATEGORIES, TableFeatures, find_spikes
-from lightning_bsbs.nets.probes import Probes
+from lightning_bsbs.nets.probes import LinearProbes
 from lightning_bsbs.nets.screening import column_evidence, column_gains
 from lightning_bsbs.nets.target_encoder import LONG, TargetEncoder, encoding_width
 from lightning_bsbs.nets.training_set import TrainingSet
 
 Effort = Literal["fast", "normal", "best"]
 EFFORTS = {"fast": (1, 0.5, 0.25), "normal": (4, 1.0, 1.0), "best": (12, 1.5, 4.0)}
-"""The most members to a fold, the share of the normal epochs, and the multiple of the normal work."""
+"""For each effort: the most members to a fold, and the multiples of the normal epochs and of the normal work."""
 WORK = 2.5e11
 """The multiply-adds, counted once for a forward and backward pass, that one core does in about 25 seconds."""
 MANY_ROWS = 300_000
-"""Above this there are fewer members, since each keeps a plan and a loss for every row."""
+"""Above so many rows there are fewer members, since each keeps a plan and a loss for every row."""
 MANY_LOGITS = 10_000_000
-"""And above this many rows times classes, since validation holds every member's logits."""
+"""Above so many rows times classes there are fewer members, since validation holds every member's logits."""
 EMBEDDING_WIDTH = 8
 RARE_ROWS_TO_A_CATEGORY = 50
-"""With fewer, the embedding of a long table's column learns its rare rows by heart before the rest is learnt."""
+"""The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
-"""With fewer rows than this in the average smaller class, the labels mislead more than they guide."""
+"""The rows that the average smaller class needs for screening, and for crosses. Fewer labels would mislead."""
 
 
 @dataclass
@@ -42,9 +42,9 @@ class TableNet(Network):
         hidden: The widths of the hidden layers.
         bins: The pieces into which each number's range is cut.
         spikes: How many single values of numbers, such as a code of 999, get an indicator of their own.
-        dropout: After each hidden layer.
+        dropout: The dropout rate after each hidden layer.
         crosses: How many columns, pairs and triples get the class counts of their values as features.
-        screening: Whether columns that show no link to the class are turned down.
+        screening: Whether columns that show no link to the class are scaled down.
         embedded: A column of more categories than this gets no embedding, only class counts.
         ids: The columns of repeating IDs. They get class counts only, so that a new ID says nothing.
     """
@@ -101,7 +101,7 @@ class TableNet(Network):
         return replace(self, **chosen)
 
     def recipe(self, summary: DataSummary) -> Recipe:
-        """The epochs that the rows call for. What time is left goes to more members."""
+        """A recipe with the epochs that the rows call for. What time is left goes to more members."""
         assert self.hidden and self.bins is not None and self.spikes is not None
         most, length, work = EFFORTS[self.effort if summary.blocks or self.effort == "fast" else "normal"]
         rows, cardinalities = summary.rows, _cardinalities(summary.without_blocks())
@@ -176,7 +176,7 @@ def _cardinalities(summary: DataSummary) -> list[int]:
 
 
 def _affordable_crosses(summary: DataSummary) -> int:
-    """Training keeps each row's target_encoder, so a long table affords fewer, and only for values that repeat."""
+    """The most crosses. Training keeps each row's encodings, so a long table gets fewer, of values that repeat."""
     assert summary.x is not None
     most = min(128, max(16, 4_500_000 // summary.rows)) // encoding_width(summary.classes)
     if summary.rows < LONG and not summary.thinned:
@@ -235,7 +235,7 @@ class TableMembers(nn.Module):
         self.heads = nn.ParameterList(0.1 * normal(classes, width) for width in hidden)
         self.offset = nn.Parameter(torch.zeros(members, classes, 1))
         self.register_buffer("log_prior", torch.zeros(classes, 1))
-        self.probes = Probes(summary.blocks, classes, hidden[0], normal) if summary.blocks else None
+        self.probes = LinearProbes(summary.blocks, classes, hidden[0], normal) if summary.blocks else None
 
     def screen(self, evidence: Tensor) -> None:
         """Scale each column's features by the `[folds, columns]` evidence that it bears on the class."""
@@ -272,7 +272,7 @@ class TableMembers(nn.Module):
         return torch.func.functional_call(self, own, x.to(self.scale.device))
 
     def _first_layer(self, x: Tensor, counted: Tensor, repeats: int) -> Tensor:
-        """`[members, units, rows]`."""
+        """The first hidden layer before its activation, `[members, units, rows]`."""
         members, shared = len(self.scale), len(self.features.gain)
         gain = nn.functional.pad(self.features.gain, (0, self.scale.shape[2] - shared), value=0.5)
         gain = gain if self.relevance is None else gain * self.relevance
@@ -298,7 +298,7 @@ class TableMembers(nn.Module):
         return joined.unflatten(1, (repeats, -1)).transpose(0, 1).flatten(0, 1).add_(self.biases[0])
 
     def _embedded(self, x: Tensor, repeats: int) -> list[Tensor]:
-        """`[members, EMBEDDING_WIDTH, rows]` for each column of many categories."""
+        """The embeddings, `[members, EMBEDDING_WIDTH, rows]`, of each column of many categories."""
         if not len(self.wide):
             return []
         codes = x[:, self.wide].T.long().repeat(1, repeats).view(len(self.wide), len(self.scale), 1, -1)

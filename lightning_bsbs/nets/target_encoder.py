@@ -1,4 +1,4 @@
-"""How often each class came with a value of a column, or of a cross of columns, in a member's training rows."""
+"""Target encoding: how often each class came with a value of a column, or of a cross, in a member's training rows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,47 +9,55 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lightning_bsbs.nets.crosses import FEW_VALUES, ORDER, PARTS, Cells, Parts, find_crosses, is_smooth
-from lightning_bsbs.nets.screening import MOST_CELLS, belief
+from lightning_bsbs.nets.crosses import (
+    FEW_VALUES,
+    INNER_FOLDS,
+    ORDER,
+    ContingencyCells,
+    InnerFolds,
+    find_crosses,
+    is_smooth,
+)
+from lightning_bsbs.nets.screening import MOST_CELLS, evidence_weight
 from lightning_bsbs.nets.training_set import TrainingSet
 
 LONG = 50_000
-"""From so many rows lookups take much time, and the network finds by itself how measurements interact."""
+"""The rows from which a table is long: lookups take much time, and the network finds by itself how numbers interact."""
 STRONG = 8.0
-"""The evidence that a cross of such a table needs. Among hundreds, chance alone reaches half of this."""
+"""The evidence that a cross of a long table needs. Among hundreds, chance alone reaches half of this."""
 QUARTILES = (0.25, 0.5, 0.75)
 SEARCHED_ROWS = 2**15
 MOST_VALUES = 2**16
-"""Of one cross. The rarest beyond these count as never seen."""
+"""The most values that one cross keeps. The rarest beyond these count as never seen."""
 PRIOR_ROWS = 3.0
 AS_NEW = 0.3
 """The share of the rows that train as if an ID of theirs were new."""
-BLOCK_CELLS = 2**20
+BATCH_CELLS = 2**20
 
 
 def encoding_width(classes: int) -> int:
-    """The features of one cross: how well its value is known, and its evidence for each class, or for one of two."""
+    """How many features a cross gets: how well its value is known, and its evidence for each class, or one of two."""
     return 2 if classes == 2 else classes + 1
 
 
 class _TrainingRows:
-    """The features that the training rows train with. A copy or a pickle is empty, since those only predict."""
+    """The cross-fitted features of the training rows. A copy or a pickle is empty, since those only predict."""
 
     def __init__(self, width: int) -> None:
-        self.fingerprints = self.origins = torch.zeros(1, dtype=torch.long)
-        """The former are sorted, and the latter give the real row for each."""
+        self.row_hashes = self.origins = torch.zeros(1, dtype=torch.long)
+        """The sorted hashes of the training rows, and for each the real row that it is, or was made from."""
         self.features = torch.zeros(1, 1, width, dtype=torch.half)
-        """`[folds, real rows, width]`."""
+        """The features of each real row, `[folds, real rows, width]`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.features.shape[2],)
 
-    def __call__(self, fingerprints: Tensor, folds: Tensor) -> Tensor:
+    def __call__(self, row_hashes: Tensor, folds: Tensor) -> Tensor:
         if self.features.device != folds.device:  # they are no buffers, which averaging and DDP would go through
             vars(self).update({name: own.to(folds.device) for name, own in vars(self).items()})
-        at = torch.searchsorted(self.fingerprints, fingerprints).clamp(max=len(self.fingerprints) - 1)
+        at = torch.searchsorted(self.row_hashes, row_hashes).clamp(max=len(self.row_hashes) - 1)
         rows = folds[:, None] % len(self.features) * self.features.shape[1] + self.origins[at]
-        return _rows(self.features.flatten(0, 1), rows, self.fingerprints[at] == fingerprints)
+        return _lookup(self.features.flatten(0, 1), rows, self.row_hashes[at] == row_hashes)
 
 
 class TargetEncoder(nn.Module):
@@ -59,23 +67,23 @@ class TargetEncoder(nn.Module):
     that is a code needs no declaring.
 
     A new row gets the counts of all training rows. A training row must not see its own label, so in training mode it
-    is recognised by its content, and gets counts that leave out its part of the rows. Copies of a row and rows of one
-    group are in one part, and a row that a resampler made gets the features of its origin. Rows in time get the
-    counts of earlier parts only. Elsewhere, some rows get counts that leave out all rows of their ID, so that the
+    is recognised by its content, and gets counts that leave out its inner fold. Copies of a row and rows of one
+    group share an inner fold, and a row that a resampler made gets the features of its origin. Rows in time get the
+    counts of earlier inner folds only. Elsewhere, some rows get counts that leave out all rows of their ID, so that the
     network learns what to do with a new one. Those features are not saved: `count` makes them again. The size of the
     other buffers comes from the data, or from the state being loaded.
     """
 
     quartiles: Tensor
     views: Tensor
-    """`[folds, crosses, ORDER]`: a column for its value, or a column plus the number of columns for its quartile."""
+    """What each cross reads, `[folds, crosses, ORDER]`: a column's value, or past the last column, its quartile."""
     mixers: Tensor
     """What a view is multiplied by in the hash. The last is added, and tells the crosses apart."""
     gain: Tensor
-    """`[folds, crosses]`: low for a cross of weak evidence, and 0 for a slot that is not used."""
+    """Each cross's scale, `[folds, crosses]`: low for weak evidence, and 0 for a slot that is not used."""
     mean: Tensor
     hashes: Tensor
-    """Of the values of all folds' crosses, sorted. `features` is in the same order."""
+    """The sorted hashes of the values of all folds' crosses. `features` is in the same order."""
     features: Tensor
     starts: Tensor
     """Where the hashes of each bucket start. A bucket is a value of their leading bits."""
@@ -91,7 +99,7 @@ class TargetEncoder(nn.Module):
         self.register_buffer("mean", torch.zeros(1, 1, self.width))
         self.register_buffer("hashes", torch.zeros(1, dtype=torch.int32))
         self.register_buffer("features", torch.zeros(1, encoding_width(classes), dtype=torch.half))
-        self.register_buffer("row_mixers", _mixers(columns), persistent=False)
+        self.register_buffer("row_mixers", _hash_multipliers(columns), persistent=False)
         self.rows = _TrainingRows(self.width)
         self.index_hashes()
         self.register_load_state_dict_pre_hook(_take_shapes)
@@ -99,11 +107,11 @@ class TargetEncoder(nn.Module):
 
     @property
     def has_counts(self) -> bool:
-        """False where no cross was found, so that all features would be 0."""
+        """Whether any cross was found. Without one, all features would be 0."""
         return len(self.hashes) > 1
 
     def forward(self, x: Tensor, members: Tensor) -> Tensor:
-        """`[members, width, rows]` for `x` of `[sets, rows, columns]`, whose sets the members take in turn.
+        """The features, `[members, width, rows]`, of `x`, `[sets, rows, columns]`. Members take the sets in turn.
 
         Slots that no fold uses are left off the end.
         """
@@ -111,9 +119,9 @@ class TargetEncoder(nn.Module):
         different = min(len(members), math.lcm(len(x), len(self.views)))
         folds = members[:different] % len(self.views)
         if self.training:
-            features = self.rows(self._fingerprint(x).repeat(different // len(x), 1), folds)
+            features = self.rows(self._hash_rows(x).repeat(different // len(x), 1), folds)
         else:
-            features = _rows(self.features, *self._find(self._hash(x, folds))).flatten(2)
+            features = _lookup(self.features, *self._find(self._hash(x, folds))).flatten(2)
         features = features.to(x.dtype).sub_(self.mean[folds, :, : features.shape[2]])
         return (features if different == len(members) else features.repeat(len(members) // different, 1, 1)).mT
 
@@ -125,8 +133,8 @@ class TargetEncoder(nn.Module):
         some = training_set.x[rows[:: 1 + len(rows) // most]].astype(np.float64)
         self.quartiles.copy_(torch.from_numpy(np.quantile(some, QUARTILES, axis=0).T))
         self.views, self.gain = self.views.repeat(folds, 1, 1), self.gain.repeat(folds, 1)
-        self.mixers = _mixers(folds, self.crosses, ORDER + 1)
-        parts, long = self._parts(training_set), thinned or len(rows) >= LONG
+        self.mixers = _hash_multipliers(folds, self.crosses, ORDER + 1)
+        inner_folds, long = self._inner_folds(training_set), thinned or len(rows) >= LONG
         for fold in range(folds):
             rows, y = training_set.sample(fold, most)
             seen = self._view(self._tensor(training_set.x[rows])).T.numpy()
@@ -135,21 +143,21 @@ class TargetEncoder(nn.Module):
                 codes = {
                     at: own
                     for at, own in codes.items()
-                    if cardinalities[at] or not is_smooth(seen[at], y, parts.take(rows))
+                    if cardinalities[at] or not is_smooth(seen[at], y, inner_folds.take(rows))
                 }
-            views, found = list(codes), find_crosses(list(codes.values()), y, parts.take(rows), self.crosses)
+            views, found = list(codes), find_crosses(list(codes.values()), y, inner_folds.take(rows), self.crosses)
             found = {cross: evidence for cross, evidence in found.items() if evidence > STRONG or not long}
             for slot, (cross, evidence) in enumerate(found.items()):
                 self.views[fold, slot, : len(cross)] = torch.tensor([views[place] for place in cross])
                 self.mixers[fold, slot, len(cross) : ORDER] = 0
-                self.gain[fold, slot] = 2 * belief(torch.tensor(evidence))
+                self.gain[fold, slot] = 2 * evidence_weight(torch.tensor(evidence))
         self.count(training_set)
 
     def count(self, training_set: TrainingSet) -> None:
         """Count the classes anew, for the crosses that were chosen."""
         if not self.gain.any():
             return
-        real, parts, self.used = len(training_set.y), self._parts(training_set), self._slots_in_use()
+        real, inner_folds, self.used = len(training_set.y), self._inner_folds(training_set), self._slots_in_use()
         held_out = torch.zeros(len(self.views), real, self.used, encoding_width(self.classes), dtype=torch.half)
         hashes, features = [np.zeros(1, np.int32)], [np.zeros((1, encoding_width(self.classes)))]
         for fold, rows in enumerate(training_set.folds):
@@ -160,7 +168,7 @@ class TargetEncoder(nn.Module):
             prior = (amounts.sum(1, keepdims=True) + 1) / (len(rows) + self.classes)
             number = self.views.new_tensor([fold])
             hashed = torch.cat(
-                [self._hash(x[None], number)[0].cpu() for x in self._blocks(training_set.x[:real])]
+                [self._hash(x[None], number)[0].cpu() for x in self._batches(training_set.x[:real])]
             ).numpy()
             for slot in self.gain[fold].nonzero()[:, 0].tolist():
                 gain, (values, distinct) = float(self.gain[fold, slot]), pd.factorize(hashed[:, slot])
@@ -168,10 +176,10 @@ class TargetEncoder(nn.Module):
                 kept = np.argsort(-sizes, kind="stable")[: min(MOST_VALUES, np.count_nonzero(sizes))]
                 counted = amounts * np.isin(values, kept, kind="table")
                 hashes.append(distinct[kept])
-                features.append(gain * _describe(np.stack([np.bincount(values, own)[kept] for own in counted]), prior))
-                for own, chosen in [(parts, slice(None)), *as_new]:
-                    cells = Cells(values, own)
-                    others = torch.from_numpy(gain * _describe(cells.others(cells.sums(counted.T)).T, prior))
+                features.append(gain * _encodings(np.stack([np.bincount(values, own)[kept] for own in counted]), prior))
+                for own, chosen in [(inner_folds, slice(None)), *as_new]:
+                    cells = ContingencyCells(values, own)
+                    others = torch.from_numpy(gain * _encodings(cells.others(cells.sums(counted.T)).T, prior))
                     held_out[fold, chosen, slot] = others.half()[cells.of_rows[chosen]]
         held_out = held_out.flatten(2)
         means = [held_out[fold, rows].float().mean(0, keepdim=True) for fold, rows in enumerate(training_set.folds)]
@@ -180,7 +188,7 @@ class TargetEncoder(nn.Module):
         self.hashes, order = torch.from_numpy(np.concatenate(hashes)).to(self.hashes).sort(stable=True)
         self.features = torch.from_numpy(np.concatenate(features)).to(self.features)[order]
         self.index_hashes()
-        self.rows.fingerprints, order = self._fingerprints(training_set.x).sort(stable=True)
+        self.rows.row_hashes, order = self._hash_array(training_set.x).sort(stable=True)
         origins = np.concatenate([np.arange(real), [] if training_set.origins is None else training_set.origins])
         self.rows.origins = torch.from_numpy(origins).to(order)[order]
 
@@ -198,7 +206,7 @@ class TargetEncoder(nn.Module):
         return hashes // 2 ** (32 - self.bits) + 2 ** (self.bits - 1)
 
     def _find(self, hashes: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each stands among the known ones, and whether it is there at all.
+        """Where each hash stands among the known ones, and whether it is there at all.
 
         It bisects one bucket. Bisecting all of them, as `searchsorted` would, misses the cache at nearly every step.
         """
@@ -210,53 +218,54 @@ class TargetEncoder(nn.Module):
         return at.view_as(hashes), (self.hashes.index_select(0, at) == asked).view_as(hashes)
 
     def _view(self, x: Tensor) -> Tensor:
+        """Each column's exact value as an integer, followed by each column's quartile."""
         x = x.float()
         exact = (x.clamp(-(2**32), 2**32) * 2**30).long()
         return torch.cat([exact, (x[..., None] > self.quartiles).sum(-1)], -1)
 
     def _hash(self, x: Tensor, folds: Tensor) -> Tensor:
-        """`[folds, rows, crosses]` for `x` of `[sets, rows, columns]`, whose sets the folds take in turn."""
+        """The hash of each cross's value, `[folds, rows, crosses]`. The folds take the sets of rows in `x` in turn."""
         views, mixers = self.views[folds, : self.used].flatten(1)[:, None], self.mixers[folds, None, : self.used]
         seen = self._view(x).expand(len(folds) // len(x), -1, -1, -1).flatten(0, 1)
         values = seen.gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
         # Term by term, since onnxruntime's sum along an axis does not wrap around.
         return (sum((values * mixers[..., :ORDER]).unbind(-1), mixers[..., ORDER]) // 2**32).int()
 
-    def _fingerprint(self, x: Tensor) -> Tensor:
+    def _hash_rows(self, x: Tensor) -> Tensor:
         return (x.float().contiguous().view(torch.int32) * self.row_mixers).sum(-1)
 
-    def _fingerprints(self, x: np.ndarray) -> Tensor:
-        return torch.cat([self._fingerprint(block) for block in self._blocks(x)])
+    def _hash_array(self, x: np.ndarray) -> Tensor:
+        return torch.cat([self._hash_rows(batch) for batch in self._batches(x)])
 
-    def _parts(self, training_set: TrainingSet) -> Parts:
-        """The part of each real row."""
-        fingerprints = self._fingerprints(training_set.x[: len(training_set.y)]).cpu().numpy()
-        _, first, copies = np.unique(fingerprints, return_index=True, return_inverse=True)
+    def _inner_folds(self, training_set: TrainingSet) -> InnerFolds:
+        """The inner fold of each real row."""
+        row_hashes = self._hash_array(training_set.x[: len(training_set.y)]).cpu().numpy()
+        _, first, copies = np.unique(row_hashes, return_index=True, return_inverse=True)
         if training_set.times is not None:
-            periods = pd.Series(training_set.times).rank(method="min").sub(1).mul(PARTS / len(copies)).astype(int)
-            return Parts(periods.groupby(copies).transform("min").to_numpy(), in_time=True)
-        owners = fingerprints if training_set.groups is None else training_set.groups[first[copies]]
-        return _dealt(owners)
+            periods = pd.Series(training_set.times).rank(method="min").sub(1).mul(INNER_FOLDS / len(copies)).astype(int)
+            return InnerFolds(periods.groupby(copies).transform("min").to_numpy(), in_time=True)
+        owners = row_hashes if training_set.groups is None else training_set.groups[first[copies]]
+        return _folds_by_hash(owners)
 
-    def _blocks(self, x: np.ndarray) -> Iterator[Tensor]:
-        return map(self._tensor, np.array_split(x, 1 + len(x) * (x.shape[1] + self.crosses) // BLOCK_CELLS))
+    def _batches(self, x: np.ndarray) -> Iterator[Tensor]:
+        return map(self._tensor, np.array_split(x, 1 + len(x) * (x.shape[1] + self.crosses) // BATCH_CELLS))
 
     def _tensor(self, x: np.ndarray) -> Tensor:
         return torch.tensor(x, dtype=torch.float, device=self.views.device)
 
 
-def _dealt(owners: np.ndarray) -> Parts:
-    return Parts((pd.util.hash_array(owners) % PARTS).astype(np.int64))
+def _folds_by_hash(owners: np.ndarray) -> InnerFolds:
+    return InnerFolds((pd.util.hash_array(owners) % INNER_FOLDS).astype(np.int64))
 
 
-def _as_new_ids(training_set: TrainingSet, fold: int) -> list[tuple[Parts, np.ndarray]]:
-    """For each column of IDs, parts that keep an ID's rows together, and the fold's rows that train with those."""
+def _as_new_ids(training_set: TrainingSet, fold: int) -> list[tuple[InnerFolds, np.ndarray]]:
+    """For each column of IDs, inner folds that keep an ID's rows together, and the rows that train with those."""
     if training_set.times is not None:  # every ID is new at first
         return []
     real = len(training_set.y)
     turns = np.random.default_rng(fold).random(real) / AS_NEW * len(training_set.ids) // 1
     return [
-        (_dealt(training_set.x[:real, column]), np.flatnonzero(turns == at))
+        (_folds_by_hash(training_set.x[:real, column]), np.flatnonzero(turns == at))
         for at, column in enumerate(training_set.ids)
     ]
 
@@ -273,25 +282,26 @@ def _worth_crossing(views: np.ndarray, cardinalities: Sequence[int], quartiles: 
     return codes
 
 
-def _describe(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """From counts `[classes, values]` to features `[values, encoding_width]`, which are 0 for a value never seen."""
+def _encodings(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The features, `[values, encoding_width]`, of counts `[classes, values]`. They are 0 for a value never seen."""
     total = counts.sum(0)
     evidence = np.log((counts / prior + PRIOR_ROWS) / (total + PRIOR_ROWS))
     evidence = evidence[1:] - evidence[0] if len(counts) == 2 else evidence
     return np.column_stack([2 - 2 / np.sqrt(1 + total), *evidence])
 
 
-def _rows(features: Tensor, at: Tensor, known: Tensor) -> Tensor:
+def _lookup(features: Tensor, at: Tensor, known: Tensor) -> Tensor:
     """The features at these places, and 0 for what is not known."""
     return nn.functional.embedding(at, features).masked_fill_(~known[..., None], 0)
 
 
-def _mixers(*shape: int) -> Tensor:
+def _hash_multipliers(*shape: int) -> Tensor:
     """Random odd numbers. The high bits of a sum of products with them make a universal hash."""
     return torch.randint(-(2**62), 2**62, shape, generator=torch.Generator().manual_seed(0)) * 2 + 1
 
 
 def _take_shapes(target_encoder: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Before a state is loaded, give each buffer the shape that it has there."""
     for name, buffer in target_encoder.named_buffers():
         if prefix + name in state:
             setattr(target_encoder, name, buffer.new_empty(state[prefix + name].shape))

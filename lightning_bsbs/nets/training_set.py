@@ -7,11 +7,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The real rows, followed by any that a resampler made. A member reads only its own fold's labels."""
+    """The training `Rows` as plain arrays, for what a network learns before its first step: crosses and screening.
+
+    `data.summary.training_set` makes it from `Rows` that are in memory, and a `DataSummary` carries it to the network.
+    `x` has the real rows, followed by any that a resampler made. A member reads only its own fold's labels.
+    """
 
     x: np.ndarray
     y: np.ndarray
-    """Of the real rows, as are `weights`, `groups` and `times`."""
+    """The class of each real row. `weights`, `groups` and `times` also cover the real rows only."""
     folds: list[np.ndarray]
     """The real rows that members train on, before resampling. Member `m` has `folds[m % len(folds)]`."""
     origins: np.ndarray | None = None
@@ -23,7 +27,7 @@ class TrainingSet:
     """The columns of repeating IDs."""
 
     def beyond(self, columns: int) -> TrainingSet:
-        """Without the first so many columns."""
+        """The same rows without their first `columns` columns."""
         return replace(self, x=self.x[:, columns:], ids=[column - columns for column in self.ids])
 
     def sample(self, fold: int, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_bsbs.nets import DataSummary, Network, Recipe, TableNet
 from lightning_bsbs.nets.base import FOLDS
-from lightning_bsbs.nets.probes import Probes
+from lightning_bsbs.nets.probes import LinearProbes
 from lightning_bsbs.nets.wrappers import wrapped
 from lightning_bsbs.pretrained.adapters import Adapters
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 EPOCHS, CPU_LAYERS = 2, 2
 
 CPU_TOKENS, GPU_TOKENS = 4_000_000, 400_000_000
-"""What all members together may read while they train. Two cores take ten minutes for theirs."""
+"""The tokens that all members together may read while they train. Two CPU cores take ten minutes for theirs."""
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Tuned(Network):
 
     Args:
         frozen: The architecture of the frozen model.
-        tokens: Those of an average row.
+        tokens: The number of tokens in an average row.
         on_gpu: Whether all the layers learn. On a CPU, the last `CPU_LAYERS` do.
     """
 
@@ -39,7 +39,7 @@ class Tuned(Network):
     reads_codes = repeats_rows = runs_encoders = True
 
     def recipe(self, summary: DataSummary) -> Recipe:
-        """One pass' worth of a fold's rows. Under selection that does as much as two plain ones, and more overfits."""
+        """A recipe of one pass over a fold's rows. Under selection that does as much as two, and more overfits."""
         affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / FOLDS
         few = summary.rows < 2000
         return Recipe(
@@ -89,14 +89,14 @@ class TunedMembers(nn.Module):
         self.train()
 
     def train(self, mode: bool = True) -> Self:
-        """The probes' noise stays on. Without it the frozen model fits its rows too well to leave much to learn."""
+        """Set the mode. Of the frozen layers only the probes keep their noise, or too little is left to learn."""
         super().train(mode)
         for module in self.frozen.modules():
-            module.training = mode and isinstance(module, Probes)
+            module.training = mode and isinstance(module, LinearProbes)
         return self
 
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
-        """Rows without their items get the frozen model's logits."""
+        """The logits. Rows that come without their tokens or pixels get those of the frozen model."""
         features, columns = self.encoder.unpacked(x)
         features = features.repeat(repeats, 1)
         members = torch.arange(self.folds, device=x.device).repeat_interleave(len(features) // self.folds)

@@ -26,7 +26,7 @@ class Averaged(nn.Module):
         return self.live(*inputs) if self.training else self.average(*inputs)
 
     def update(self, steps: int) -> None:
-        """After the optimiser's `steps`-th step. The first steps get a plain mean, which forgets the start."""
+        """Update the average after the optimiser's `steps`-th step. The first steps get a plain mean."""
         update = get_ema_multi_avg_fn(min(self.decay, 1 - 1 / steps))
         update(_learnt(self.average), _learnt(self.live), steps)
 
@@ -41,7 +41,7 @@ class Boosted(nn.Module):
 
     votes: Tensor
     done: int | None = None
-    """An export sets the number of finished rounds, since it cannot count them while it traces."""
+    """The number of finished rounds, which an export sets since it cannot count them while it traces."""
 
     def __init__(self, learner: nn.Module, rounds: int, members: int) -> None:
         super().__init__()
@@ -50,6 +50,7 @@ class Boosted(nn.Module):
         self.register_buffer("votes", torch.zeros(rounds, members))
 
     def count(self) -> int:
+        """The number of finished rounds."""
         return int(self.votes.any(1).sum())
 
     def forward(self, *inputs: Any) -> Tensor:
@@ -67,5 +68,5 @@ def wrapped(net: nn.Module, members: int, rounds: int, averaging: float) -> nn.M
 
 
 def learner_of(net: nn.Module) -> nn.Module:
-    """The part that is being trained."""
+    """The part of a network that is being trained: under boosting, the present round's."""
     return net.learner if isinstance(net, Boosted) else net

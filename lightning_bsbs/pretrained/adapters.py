@@ -12,13 +12,13 @@ from lightning_bsbs.pretrained.backbone import LayerHook, linears_in
 
 RANK = 8
 KEPT_BYTES = 2**32
-"""Of the training rows' activations below the first layer that learns."""
+"""The most memory for caching the training rows' activations below the first layer that learns."""
 Embed = Callable[[Sequence[Tensor], Callable[[list[int]], LayerHook]], Tensor]
-"""Encodes items in groups, each on the hook for its places among them."""
+"""Encodes texts or images in batches. Its second argument gives the `LayerHook` for the positions in a batch."""
 
 
 class Adapters(nn.Module):
-    """Each member's low-rank change to the linear layers within `layers[first:]`. It starts at nothing."""
+    """Each member's low-rank (LoRA) change to the linear layers within `layers[first:]`. It starts at zero."""
 
     def __init__(self, layers: Sequence[nn.Module], first: int, seeds: Sequence[int]) -> None:
         super().__init__()
@@ -32,9 +32,9 @@ class Adapters(nn.Module):
         self.room = KEPT_BYTES
 
     def forward(self, embed: Embed, items: Sequence[Tensor], members: Tensor) -> Tensor:
-        """Each item's vector, under the adapters of its member."""
+        """The vector of each text or image, under the adapters of its member."""
         below = self._below(embed, items) if self.first else []
-        return embed(items, lambda at: _Adapted(self, members[at], [below[one] for one in at if below]))
+        return embed(items, lambda at: _AdapterHook(self, members[at], [below[one] for one in at if below]))
 
     def _below(self, embed: Embed, items: Sequence[Tensor]) -> list[Any]:
         """What the last frozen layer gives for each item. It is the same for every member and in every epoch."""
@@ -44,7 +44,7 @@ class Adapters(nn.Module):
         found: dict[bytes, tuple[Tensor, bool]] = {}
         if new:
             with torch.no_grad():
-                embed(list(new.values()), lambda at: _Recorded(self.first - 1, [order[one] for one in at], found))
+                embed(list(new.values()), lambda at: _RecordingHook(self.first - 1, [order[one] for one in at], found))
         if self.training and self.room > 0:
             self.kept |= found
             self.room -= sum(states.nbytes for states, _ in found.values())
@@ -52,7 +52,9 @@ class Adapters(nn.Module):
 
 
 @dataclass
-class _Recorded(LayerHook):
+class _RecordingHook(LayerHook):
+    """Runs the layers up to `last`, keeps that one's output in `found`, and skips the rest."""
+
     last: int
     keys: list[bytes]
     found: dict[bytes, tuple[Tensor, bool]]
@@ -69,7 +71,9 @@ class _Recorded(LayerHook):
 
 
 @dataclass
-class _Adapted(LayerHook):
+class _AdapterHook(LayerHook):
+    """Puts cached activations in place of the frozen layers, and adds each row's adapter to the layers above."""
+
     adapters: Adapters
     members: Tensor
     below: list[tuple[Tensor, bool]]

@@ -18,12 +18,14 @@ from lightning_bsbs.support.torch_internals import cpu_has_bfloat16
 
 
 class LayerHook:
-    """A way through an encoder's stack of layers. This one changes nothing."""
+    """Intercepts an encoder's layers, and the linear maps within them, during one run. This base changes nothing."""
 
     def layer(self, number: int, compute: Callable[[], Any]) -> Any:
+        """The output of the layer of this `number`. Calling `compute` runs the layer."""
         return compute()
 
     def linear(self, name: str, x: Tensor, output: Tensor) -> Tensor:
+        """What to use as the output of the linear map `name`, which made `output` of `x`."""
         return output
 
 
@@ -35,23 +37,25 @@ _BUILDING = Lock()
 
 @dataclass(eq=False)
 class Backbone:
+    """A frozen pretrained model as tensors and plain values. Its torch module is built when it first runs."""
+
     name: str
     digest: str
     config: dict[str, Any]
     weights: dict[str, Tensor]
-    """Under the names that its publisher gave them, which later versions of transformers go on reading."""
+    """The weights, under their publisher's names, which later versions of transformers go on reading."""
     tokenizer: str | None
-    """For a model that reads text."""
+    """The tokenizer as JSON, for a model that reads text."""
     pixels: dict[str, Any] | None
-    """For one that reads images, how it wants them."""
+    """The image processor's settings, for a model that reads images."""
     sentences: dict[str, Any] | None = None
-    """For one that reads text, the fields of its `SentenceSettings`."""
+    """The fields of its `SentenceSettings`, for a model that reads text."""
     revision: str | None = None
-    """Its commit, if it came from the hub."""
+    """The model's commit, if it came from the hub."""
 
     @property
     def label(self) -> str:
-        """Its name and revision, for people."""
+        """The model's name and revision, for messages."""
         return f"{self.name} (revision {self.revision[:12]})" if self.revision else self.name
 
     def run(self, tower: str, hook: LayerHook, **inputs: Any) -> Any:
@@ -71,14 +75,15 @@ class Backbone:
             _HOOK.reset(token)
 
     def layers(self, tower: str) -> list[nn.Module]:
-        """Its stack of like layers, as a transformer has. Without one it cannot be fine-tuned."""
-        return _stack_in(self.module(tower, torch.device("cpu")))
+        """The tower's repeated layers, as a transformer has. A model without any cannot be fine-tuned."""
+        return _repeated_layers(self.module(tower, torch.device("cpu")))
 
     def module(self, tower: str, device: torch.device) -> nn.Module:
+        """The tower as a module on the device. It is built once, and then obeys the `LayerHook` of each run."""
         with _BUILDING, torch.inference_mode(False):
             if (key := (tower, device, _dtype(device))) not in self._modules:
                 module = self._modules[key] = self._build(tower, _dtype(device)).to(device)
-                for number, layer in enumerate(layers := _stack_in(module)):
+                for number, layer in enumerate(layers := _repeated_layers(module)):
                     layer.forward = partial(_through_layer, number, layer.forward)
                 for name, linear in linears_in(layers).items():
                     linear.register_forward_hook(partial(_through_linear, name))
@@ -91,7 +96,7 @@ class Backbone:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        """Columns that share an encoder get one object, so it is built once."""
+        """The backbone of a `state_dict`. Columns that share an encoder get one object, so it is built once."""
         backbone = cls(**state)
         return _LOADED.setdefault((backbone.digest, backbone.label), backbone)  # type: ignore[return-value]
 
@@ -103,7 +108,7 @@ class Backbone:
         import transformers
         from transformers.utils import logging
 
-        settings = _inert(self.config)
+        settings = _without_remote_code(self.config)
         kind = settings.pop("model_type", "timm_wrapper")  # timm's configs name no type
         if kind not in transformers.CONFIG_MAPPING:
             raise UsageError(f"transformers has no model of type {kind!r}, and code of {self.name}'s own is not run.")
@@ -142,23 +147,24 @@ def device_for(accelerator: str) -> torch.device:
     return torch.device("cuda" if accelerator != "cpu" and not _FLOAT32.get() and torch.cuda.is_available() else "cpu")
 
 
-def _inert(config: Any) -> Any:
-    """Without the settings through which transformers fetches code: own classes, kernels and quantisers."""
+def _without_remote_code(config: Any) -> Any:
+    """The config without the settings through which transformers fetches code: own classes, kernels and quantisers."""
     if not isinstance(config, dict):
         return config
     risky = ("auto_map", "implementation", "quantization", "kernel_config")
-    return {key: _inert(value) for key, value in config.items() if not any(word in key for word in risky)}
+    return {key: _without_remote_code(value) for key, value in config.items() if not any(word in key for word in risky)}
 
 
 def _dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 is at least twice as fast on hardware that has it, and far slower on any other."""
+    """The type to compute in. bfloat16 is at least twice as fast on hardware that has it, and far slower on other."""
     quick = (
         torch.cuda.is_bf16_supported(False) if device.type == "cuda" else device.type == "cpu" and cpu_has_bfloat16()
     )
     return torch.bfloat16 if quick and not _FLOAT32.get() else torch.float32
 
 
-def _stack_in(module: nn.Module) -> list[nn.Module]:
+def _repeated_layers(module: nn.Module) -> list[nn.Module]:
+    """The module's largest list of layers, if they are all of one shape and hold linear maps."""
     lists = [list(own) for own in module.modules() if isinstance(own, nn.ModuleList | nn.Sequential)]
     layers = max(
         lists, key=lambda own: sum(weight.numel() for layer in own for weight in layer.parameters()), default=[]
@@ -168,7 +174,7 @@ def _stack_in(module: nn.Module) -> list[nn.Module]:
 
 
 def linears_in(layers: Sequence[nn.Module], first: int = 0) -> dict[str, nn.Linear]:
-    """By the layer's number, and their own within it."""
+    """The linear maps in `layers[first:]`, each named by its layer's number and its own within that."""
     return {
         f"{number}_{place}": linear
         for number, layer in list(enumerate(layers))[first:]

@@ -96,5 +96,5 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _revision(folder: Path) -> str | None:
-    """The hub's cache names a snapshot after its commit."""
+    """The commit of a folder in the hub's cache, which names a snapshot after it. None for any other folder."""
     return folder.name if folder.parent.name == "snapshots" else None

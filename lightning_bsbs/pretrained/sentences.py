@@ -15,7 +15,7 @@ from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.pretrained.files import has_weights, read_json, read_weights
 
 LONGEST = 2048
-"""Attention over more tokens at once takes gigabytes."""
+"""The most tokens that are read at once. Attention over more takes gigabytes."""
 POOLINGS = {
     "cls": "cls_token",
     "max": "max_tokens",
@@ -24,14 +24,16 @@ POOLINGS = {
     "weightedmean": "weightedmean_tokens",
     "lasttoken": "lasttoken",
 }
-"""Each with the name of its flag in older files."""
+"""Each pooling mode, with the name of its flag in older files."""
 ACTIVATIONS = {kind.__name__: kind() for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.SiLU, nn.Sigmoid)}
 E5 = re.compile(r"\be5-(small|base|large)(?!.*instruct)", re.IGNORECASE)
-"""These models were trained with a prefix that none of their files holds."""
+"""Matches the E5 models, which were trained with a prefix that none of their files holds."""
 
 
 @dataclass(frozen=True)
 class SentenceSettings:
+    """How the token states of a text encoder become one vector for each text."""
+
     pooling: Sequence[str] = ("mean",)
     longest: int | None = None
     """The most tokens that the model reads at once."""
@@ -40,7 +42,7 @@ class SentenceSettings:
     head: Sequence[dict[str, Any] | None] = ()
     """The steps after pooling: a dense layer's weight, bias and activation, or None to scale to unit length."""
     width: int | None = None
-    """Where the vector is cut short."""
+    """The length to which the vector is cut, if any."""
 
     @classmethod
     def read(cls, folder: Path, name: str) -> Self:
@@ -65,7 +67,7 @@ class SentenceSettings:
         return cls(modes, longest, prompt, pooling.get("include_prompt", True), head, general.get("truncate_dim"))
 
     def vectors(self, states: Tensor, present: Tensor, prompt_tokens: int) -> Tensor:
-        """`[texts, width]` from the `[texts, windows, tokens, features]` of the last layer, padded on the right."""
+        """The vectors, `[texts, width]`, of the last layer's right-padded `[texts, windows, tokens, features]`."""
         places = torch.arange(present.shape[2], device=present.device)
         last = present.sum(2, keepdim=True) - 1
         first = last.clamp(max=0 if self.pools_prompt else prompt_tokens)
@@ -115,7 +117,7 @@ def read_tokenizer(folder: Path) -> str | None:
 
 
 def _modes(pooling: dict[str, Any], config: dict[str, Any], name: str) -> list[str]:
-    """In a model that reads from left to right, only the last token has seen the whole text."""
+    """The model's pooling modes. In one that reads from left to right, only the last token has seen the whole text."""
     causal = (config.get("architectures") or [""])[0].endswith("ForCausalLM") and config.get("is_causal", True)
     usual = "lasttoken" if not pooling and (causal or config.get("model_type") == "clip") else "mean"
     flagged = [mode for mode, flag in POOLINGS.items() if pooling.get(f"pooling_mode_{flag}")]

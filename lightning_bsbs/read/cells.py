@@ -1,4 +1,4 @@
-"""Cells that no later step could read, such as bytes or broken Unicode, as text that it can."""
+"""Turning cells that no later step could read, such as bytes or broken Unicode, into text."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -16,7 +16,7 @@ HARMLESS = {"empty", "boolean", "floating", "date", "datetime", "time", "timedel
 
 
 def readable(column: pd.Series) -> pd.Series:
-    """The column with text for each such cell. It is the very same if it has none, or is one of lists."""
+    """The column with its unreadable cells as text. One that has none, or holds lists, is returned itself."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories = pd.Series(column.cat.categories)
         return column if readable(categories) is categories else readable(column.astype(object))
@@ -39,7 +39,7 @@ def readable(column: pd.Series) -> pd.Series:
 
 
 def readable_text(text: str) -> str:
-    """With an escape such as \\ud83d for each half of a character."""
+    """The text with an escape such as \\ud83d for each lone surrogate, which is half of a character."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

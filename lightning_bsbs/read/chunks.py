@@ -1,4 +1,4 @@
-"""Any table that a user has, in memory, in a file or in parts, as DataFrames indexed by line."""
+"""Reading any table that a user has, in memory, in a file or in parts, as chunks of rows indexed by line."""
 
 import glob
 import os
@@ -16,21 +16,22 @@ from pandas.api.types import is_list_like
 from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.read.files import is_table_file, read_file
 from lightning_bsbs.read.frames import as_frame, by_position, from_columns, from_records, is_frame, joined
-from lightning_bsbs.read.layout import Pieces, Verbatim
+from lightning_bsbs.read.layout import RawChunks, Verbatim
 from lightning_bsbs.read.reading import AUTOMATIC, FEWEST_BLOCK_ROWS, Reading, check_size, chunk_rows
 from lightning_bsbs.read.values import is_text
 
-LOGGED = {
+LAKEHOUSE_FORMATS = {
     "a Delta": ("_delta_log", "deltalake's DeltaTable(path).to_pandas() or with Spark"),
     "an Iceberg": ("metadata/*.metadata.json", "pyiceberg's table.scan().to_pandas() or with Spark"),
     "a Hudi": (".hoodie", "Spark's read.format('hudi')"),
 }
-"""For each kind of table, what marks its folder and what reads it."""
+"""For each format whose log says which rows count, what identifies its folder and what can read it."""
 Unused = Callable[[str], bool]
+"""Tells by its name whether a column is left out of the fit."""
 
 
 def is_tabular(source: object) -> bool:
-    """Whether `read_chunks` may read it: it is no array, no dataset and no folder without tables."""
+    """Whether `read_chunks` may read the source: it is no array, no dataset and no folder without tables."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         return not path.is_dir() or any(map(is_table_file, _visible(path)))
@@ -41,6 +42,8 @@ def is_tabular(source: object) -> bool:
 
 
 class Chunk(NamedTuple):
+    """Consecutive rows of a table. A long table is read as several chunks, and a short one as one."""
+
     frame: pd.DataFrame
     done: float
     """The share of the table that has been read."""
@@ -56,7 +59,7 @@ def read_chunks(
     text: Verbatim = (),
     unused: Unused = lambda name: False,
 ) -> Iterator[Chunk]:
-    """Read a table, block by block. The index is each row's line in a text file or sheet, else its position from 1.
+    """Read a table, chunk by chunk. The index is each row's line in a text file or sheet, else its position from 1.
 
     Args:
         source: A file, a folder or pattern of files, a pandas, polars or Arrow table, a dict of columns, one record
@@ -71,35 +74,41 @@ def read_chunks(
             raise UsageError(f"The {type(source).__name__} has no rows of data.")
         yield Chunk(frame, 1, True)
         return
-    groups = _gathered(_pieces(Path(source).expanduser(), reading, expect, text, unused))
+    groups = _gathered(_raw_chunks(Path(source).expanduser(), reading, expect, text, unused))
     if not (first := next(groups, None)):
         raise UsageError(f"{source} has no rows of data.")
-    # Codes such as 007 may look like numbers in one piece and not in another.
-    pieces = first[0]
-    mixed = {name for name in pieces[0] if len({is_text(piece[name]) for piece in pieces if name in piece}) > 1}
+    # Codes such as 007 may look like numbers in one raw chunk and not in another.
+    raw_chunks = first[0]
+    mixed = {name for name in raw_chunks[0] if len({is_text(raw[name]) for raw in raw_chunks if name in raw}) > 1}
     if text is not True and mixed - set(text):
         yield from read_chunks(source, reading, expect=expect, text=[*text, *mixed], unused=unused)
         return
-    yield Chunk(joined(pieces), min(first[1], 1), first[1] == inf)
-    del first, pieces
-    yield from (Chunk(joined(pieces), min(done, 1)) for pieces, done in groups)
+    yield Chunk(joined(raw_chunks), min(first[1], 1), first[1] == inf)
+    del first, raw_chunks
+    yield from (Chunk(joined(raw_chunks), min(done, 1)) for raw_chunks, done in groups)
 
 
-def held_whole(blocks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Refuses them as soon as it shows that they would not fit. Later lines may be longer, hence the half."""
+def held_whole(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Pass the chunks on, and refuse the table as soon as it shows that it would not fit into memory.
+
+    Its length is guessed at half of what the share read suggests, since later lines may be longer.
+    """
     rows = 0
-    for block in blocks:
-        rows += len(block.frame)
-        check_size(max(rows, int(rows / block.done / 2)), block.frame.shape[1])
-        yield block
+    for chunk in chunks:
+        rows += len(chunk.frame)
+        check_size(max(rows, int(rows / chunk.done / 2)), chunk.frame.shape[1])
+        yield chunk
 
 
-def _gathered(pieces: Pieces) -> Iterator[tuple[list[pd.DataFrame], float]]:
-    """The pieces of each block, with an infinite share for the last. Only a whole table makes a very short block."""
+def _gathered(raw_chunks: RawChunks) -> Iterator[tuple[list[pd.DataFrame], float]]:
+    """The raw chunks that make up each chunk, and the share read, which is infinite for the last.
+
+    Only a whole table makes a very short chunk.
+    """
     full: list[pd.DataFrame] = []
     following: list[pd.DataFrame] = []
     reached = 0.0
-    for frame, done in (piece for piece in pieces if not piece[0].empty):
+    for frame, done in (raw for raw in raw_chunks if not raw[0].empty):
         if 2 * sum(map(len, full)) < chunk_rows(frame.shape[1]):
             full, reached = [*full, frame], done
             continue
@@ -135,10 +144,10 @@ def files_of(path: Path) -> list[Path]:
     return sorted((file for file in matched if file.is_file() and file.name[0] != "_"), key=_natural_order)
 
 
-def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim, unused: Unused) -> Pieces:
+def _raw_chunks(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim, unused: Unused) -> RawChunks:
     if (files := files_of(path)) == [path]:
         return read_file(path, reading, expect, text)
-    _refuse_logged(files)
+    _refuse_lakehouse(files)
     if not (files := [file for file in files if file.stat().st_size]):
         raise UsageError(f"{path} has no Parquet, CSV or JSON Lines files.")
     shared = len(os.path.commonpath(files))
@@ -151,10 +160,10 @@ def _pieces(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim,
     return _parts(files, reading, expect, text, unused)
 
 
-def _refuse_logged(files: list[Path]) -> None:
-    """Such a table keeps replaced and deleted rows among its files, and only its log says which."""
+def _refuse_lakehouse(files: list[Path]) -> None:
+    """Refuse a Delta, Iceberg or Hudi table. Its files keep replaced and deleted rows, and only its log says which."""
     for folder in dict.fromkeys(folder for file in files for folder in file.absolute().parents):
-        for kind, (log, reader) in LOGGED.items():
+        for kind, (log, reader) in LAKEHOUSE_FORMATS.items():
             if any(folder.glob(log)):
                 raise UsageError(
                     f"{folder} is {kind} table, whose files also hold rows that were deleted or replaced. "
@@ -162,12 +171,12 @@ def _refuse_logged(files: list[Path]) -> None:
                 )
 
 
-def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Verbatim, unused: Unused) -> Pieces:
+def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Verbatim, unused: Unused) -> RawChunks:
     """The parts' rows, one part after the other. A folder named `year=2024` adds that column."""
     sizes, rows = np.array([file.stat().st_size for file in files]), 0
     first: tuple[Path, pd.Index] | None = None
     for file, before, size in zip(files, (sizes.cumsum() - sizes) / sizes.sum(), sizes / sizes.sum(), strict=True):
-        for part, done in (piece for piece in read_file(file, reading, expect, text) if len(piece[0])):
+        for part, done in (raw for raw in read_file(file, reading, expect, text) if len(raw[0])):
             for name, value in re.findall(r"([^/=]+)=([^/]*)/", file.as_posix()):
                 if unquote(name) not in part:
                     part[unquote(name)] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
@@ -183,12 +192,12 @@ def _parts(files: list[Path], reading: Reading, expect: Sequence[str], text: Ver
 
 
 def _visible(folder: Path) -> Iterator[Path]:
-    """Its files at any depth, without hidden ones and markers such as _SUCCESS."""
+    """The folder's files at any depth, without hidden ones and markers such as _SUCCESS."""
     for file in folder.rglob("*"):
         if not any(re.match(r"\.|_[^=]*$", name) for name in file.relative_to(folder).parts) and file.is_file():
             yield file
 
 
 def _natural_order(path: Path) -> str:
-    """So that part-2 comes before part-10."""
+    """A sort key that puts part-2 before part-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())

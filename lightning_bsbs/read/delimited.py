@@ -19,7 +19,7 @@ from lightning_bsbs.read.layout import (
     HEADER_WITHIN,
     Header,
     Lines,
-    Pieces,
+    RawChunks,
     Verbatim,
     among,
     column_names,
@@ -32,10 +32,10 @@ from lightning_bsbs.read.spelling import holds_versions
 from lightning_bsbs.read.values import (
     EITHER_MARK,
     LONG_ID,
+    as_mask,
     decimal_marks,
     integers_if_all,
     is_gap,
-    marked,
     matches,
     remember_marks,
 )
@@ -46,17 +46,18 @@ HEAD_ROWS, VERSION_ROWS = 200, 4000
 Batches = Iterator[pa.RecordBatch]
 
 
-class Numbers(NamedTuple):
-    """Which columns of plain numbers are read as such."""
+class NumberOptions(NamedTuple):
+    """Which columns of plain numbers are read as numbers, and with which decimal mark."""
 
     text: set[str]
     """The columns that stay as typed."""
     decimal: str | None
     settled: bool
-    """Whether training has settled the marks. A column that could have either then stays text."""
+    """Whether training has settled the decimal marks. A column that could have either then stays text."""
 
 
-def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> Pieces:
+def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> RawChunks:
+    """Read a CSV or TSV file chunk by chunk. The arguments are those of `read_chunks`."""
     head, separators = _head(path, reading), reading.separator
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', head, re.IGNORECASE):
         separators, head = separators or declared[1], head[declared.end() :]
@@ -72,7 +73,7 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Ve
     marks = decimal_marks(pa.array([cell.strip() for cells in body.values() for cell in cells]))
     usual = reading.decimal or (marks[0] if len(marks) == 1 else None)
     decimal, verbatim = usual or ("." if separator == "," else None), among(names, text)
-    numbers = Numbers(verbatim, decimal, reading.fitted and not reading.decimal)
+    numbers = NumberOptions(verbatim, decimal, reading.fitted and not reading.decimal)
 
     line, rest = min(body), ""
     with opened(path, reading) as (stream, share):
@@ -97,9 +98,9 @@ def opened(path: Path, reading: Reading) -> Iterator[tuple[TextIO, Callable[[], 
 
 
 def _rows(
-    chunk: str, separator: str, header: Header, line: int, numbers: Numbers, last: bool
+    chunk: str, separator: str, header: Header, line: int, numbers: NumberOptions, last: bool
 ) -> tuple[pd.DataFrame, int]:
-    """The rows of a chunk that starts on this `line`, and how many lines they take. A row may go on in the next."""
+    """The rows of a chunk that starts on this `line`, and how many lines they take. The last may go on in the next."""
     names, count = column_names(header.cells), chunk.count("\n")
     if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', chunk[: 2**16]):
         with suppress(pa.ArrowInvalid):
@@ -112,7 +113,7 @@ def _rows(
             break
         if row.replace(separator, "").strip():
             lines.append(line + start - 1)
-            rows.append(_mended(lines[-1], row, outline, separator, header))
+            rows.append(_fitted_to_header(lines[-1], row, outline, separator, header))
     frame = _frame([*_split("".join(rows), separator, names)], numbers)
     return frame.set_axis(np.take([*lines, 0], frame.index)), count
 
@@ -161,7 +162,7 @@ def _split(text: str, separator: str, names: list[str], one_line: bool = False) 
         yield batch
 
 
-def _frame(batches: list[pa.RecordBatch], how: Numbers) -> pd.DataFrame:
+def _frame(batches: list[pa.RecordBatch], how: NumberOptions) -> pd.DataFrame:
     """The rows that are not empty, by position."""
     text, decimal = how.text, how.decimal
     numbers: dict[str, bytearray] = defaultdict(bytearray)
@@ -170,7 +171,7 @@ def _frame(batches: list[pa.RecordBatch], how: Numbers) -> pd.DataFrame:
         kept = np.full(len(batch), batch.num_columns == 1)
         for cells in batch.columns:
             if not kept.all():
-                kept |= marked(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
+                kept |= as_mask(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
         positions.append(rows + np.flatnonzero(kept))
         rows += len(batch)
         for name, cells in zip(batch.column_names, (batch if kept.all() else batch.filter(kept)).columns, strict=True):
@@ -207,7 +208,7 @@ def _unclosed(outline: list[str]) -> bool:
     return any(cell.lstrip().startswith('"') for cell in outline if '"' in cell)
 
 
-def _mended(line: int, row: str, outline: list[str], separator: str, header: Header) -> str:
+def _fitted_to_header(line: int, row: str, outline: list[str], separator: str, header: Header) -> str:
     """The row in the header's width. Only blank cells at the end may be spare, or nameless ones absent."""
     width, count = len(header.cells), len(outline)
     if _unclosed(outline):
@@ -253,7 +254,7 @@ def _has_versions(cells: pa.ChunkedArray, values: np.ndarray) -> bool:
 
 def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
     """The cells as float64, or None unless each is a gap or a number with no mark but `decimal`."""
-    if decimal != "." and marked(pc.match_substring(cells, ".")).any():
+    if decimal != "." and as_mask(pc.match_substring(cells, ".")).any():
         return None
     if decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
-from lightning_bsbs.read.values import Parsed, distinct, is_gap, is_text, marked, matches, parse_numbers, sample
+from lightning_bsbs.read.values import Parsed, as_mask, distinct, is_gap, is_text, matches, parse_numbers, sample
 
 UNITS = {
     "y(?:ears?|rs?)": 31_557_600,
@@ -32,7 +32,7 @@ def parse_durations(column: pd.Series, minutes_first: bool = False, unit: float 
     codes, cells = distinct(column)
     text = _plain(cells)
     parts = pc.extract_regex(text, _DURATION)
-    valid = marked(parts.is_valid()) & matches(cells, r".*\d.*")
+    valid = as_mask(parts.is_valid()) & matches(cells, r".*\d.*")
 
     def amount(name: str) -> np.ndarray:
         return np.asarray(replace(pc.struct_field(parts, name).fill_null(""), "^$", "0").cast(pa.float64()))
@@ -60,12 +60,13 @@ def shared_unit(column: pd.Series) -> float | None:
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """In lower case, with a decimal point, and without bounds or the letters that mark ISO 8601."""
+    """The cells in lower case, with a decimal point, and without bounds or the P and T of ISO 8601."""
     text = replace(pc.utf8_lower(cells), r"^[<>≤≥~≈]=?\s*|(\d)\+( ?[a-z]|$)", r"\1\2")
     return replace(replace(text, r"^(-?)p(\d+[wd])?t?", r"\1\2"), r"(\d),(\d)", r"\1.\2")
 
 
 def holds_durations(column: pd.Series) -> bool:
+    """Whether most of the column's cells are durations or times of day."""
     if not is_text(column):
         return column.dtype.kind == "m"
     cells = sample(column.dropna(), 200)

@@ -1,4 +1,4 @@
-"""One file, by its suffix, with one clear message for whatever is wrong with it."""
+"""Reading one file as its suffix says, with one clear message for whatever is wrong with it."""
 
 import json
 import tempfile
@@ -18,7 +18,7 @@ from python_calamine import CalamineError
 from lightning_bsbs.errors import UsageError, listed, suggest
 from lightning_bsbs.read.delimited import PACKED, opened, read_delimited
 from lightning_bsbs.read.frames import NULLABLE, by_position, from_records
-from lightning_bsbs.read.layout import Pieces, Verbatim
+from lightning_bsbs.read.layout import RawChunks, Verbatim
 from lightning_bsbs.read.reading import Reading, check_size, chunk_rows
 from lightning_bsbs.read.workbook import read_workbook
 
@@ -30,16 +30,17 @@ REFUSED = {".xz", ".7z", ".tar", ".json", ".npy", ".npz", ".pkl", ".feather"}
 
 
 def format_of(path: Path) -> str:
-    """Its suffix, or the one before that of a compression."""
+    """The file's suffix in lower case. Of a compressed file, the suffix before that of the compression."""
     return (path.with_suffix("") if path.suffix.lower() in PACKED else path).suffix.lower()
 
 
 def is_table_file(path: Path) -> bool:
-    """Whether its name says so. Any other file is read only if the user names it."""
+    """Whether the file's suffix is that of a table. Any other file is read only if the user names it."""
     return format_of(path) in DELIMITED | WORKBOOKS | PARQUET | JSON_LINES
 
 
-def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> Pieces:
+def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> RawChunks:
+    """Read one file of any known format chunk by chunk. The arguments are those of `read_chunks`."""
     try:
         yield from _read(path, reading, expect, text)
     except UsageError as error:
@@ -55,7 +56,7 @@ def read_file(path: Path, reading: Reading, expect: Sequence[str], text: Verbati
         raise UsageError(f"{path} is empty, cut off, damaged or not what its name says: {error}") from None
 
 
-def _read(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> Pieces:
+def _read(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> RawChunks:
     suffix = format_of(path)
     if not path.exists():
         alike = [file.name for file in path.parent.glob("*") if format_of(file) == suffix and file.is_file()]
@@ -87,7 +88,7 @@ def _unzipped(path: Path, folder: str) -> Path:
             raise UsageError(f"It cannot be opened here ({error}). Unpack it.") from None
 
 
-def _read_parquet(path: Path) -> Pieces:
+def _read_parquet(path: Path) -> RawChunks:
     with pa.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
         rows, columns, done = file.metadata.num_rows, len(file.schema_arrow), 0
         check_size(min(rows, 1), columns)
@@ -103,8 +104,8 @@ def _read_parquet(path: Path) -> Pieces:
             yield by_position(frame, done), (done := done + len(frame)) / rows
 
 
-def _read_json_lines(path: Path, reading: Reading) -> Pieces:
-    """Line by line: Arrow's reader refuses a column of numbers and words, and that of pandas rounds long IDs."""
+def _read_json_lines(path: Path, reading: Reading) -> RawChunks:
+    """Read line by line, since Arrow's reader refuses a column of numbers and words, and pandas' rounds long IDs."""
     with opened(path, reading) as (stream, share):
         lines = enumerate(stream, 1)
         while some := list(islice(lines, 100_000)):

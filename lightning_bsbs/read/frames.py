@@ -16,7 +16,7 @@ NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
 def by_position(frame: pd.DataFrame, before: int = 0) -> pd.DataFrame:
-    """With its rows numbered on from the ones `before` it, with distinct names, and with every cell readable."""
+    """The frame with distinct column names, every cell readable, and its rows numbered from `before + 1`."""
     frame = _numbered(frame, before)
     for name, dtype in frame.dtypes.items():
         if dtype.kind in "OSUc" and (mended := readable(column := frame[name])) is not column:
@@ -34,7 +34,7 @@ def _numbered(frame: pd.DataFrame, before: int = 0) -> pd.DataFrame:
 
 
 def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One after the other, with what the first remembers of its file."""
+    """The frames one after the other, with the first one's `attrs`, which say how its file wrote numbers."""
     if len(frames) == 1:
         return frames[0]
     frame = pd.concat(frames)
@@ -43,18 +43,20 @@ def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def is_frame(source: object) -> bool:
-    """pandas, or anything with columns that offers Arrow's stream interface, as polars does."""
+    """Whether the source is a DataFrame, or has columns and offers Arrow's stream interface, as polars does."""
     streams = hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", (0, 0))) == 2
     return streams or isinstance(source, pd.DataFrame)
 
 
 def as_frame(source: Any) -> pd.DataFrame:
+    """A pandas, polars or Arrow table as a DataFrame."""
     if isinstance(source, pd.DataFrame):
         return source
     return pa.table(source).to_pandas(split_blocks=True, types_mapper=NULLABLE.get)
 
 
 def from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """A DataFrame of a dict that has the cells of each column."""
     if len(lengths := {len(cells): name for name, cells in columns.items()}) > 1:
         found = " and ".join(f"{name!r} has {length:,}" for length, name in list(lengths.items())[:2])
         raise UsageError(f"Every column needs the same number of cells, but {found}.")
@@ -63,7 +65,7 @@ def from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def from_records(records: Mapping[int, Any]) -> pd.DataFrame:
-    """From the record on each line. A name that a record lacks is a gap."""
+    """A DataFrame of records, which are given by their line. A name that a record lacks is a gap."""
     for line, record in records.items():
         if not isinstance(record, Mapping):
             raise UsageError(f"Line {line} is a {type(record).__name__}, but a record has names, as in {{'age': 41}}.")
@@ -86,7 +88,7 @@ def _name(name: object) -> object:
 
 
 def inferred(cells: pd.Series) -> pd.Series:
-    """Python objects in the type that they share."""
+    """A column of Python objects in the dtype that they share. Integers with gaps stay objects."""
     if cells.hasnans and infer_dtype(cells.dropna()) == "integer":
         return cells
     return pd.Series(cells.tolist(), cells.index)

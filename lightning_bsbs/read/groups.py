@@ -31,7 +31,7 @@ def as_ids(column: pd.Series) -> pd.Series:
 
 @dataclass
 class GroupReader:
-    """Reads a table's groups, block after block. The first block settles how names are spelt."""
+    """Reads a table's groups, chunk after chunk. The first chunk settles how names are spelt."""
 
     numbers: bool | None = None
     cased: bool | None = None
@@ -43,10 +43,10 @@ class GroupReader:
         names = replace(replace(pc.utf8_normalize(cells, "NFKC"), r"\s+", " "), r"^(-?\d+)\.0$", r"\1")
         if self.numbers is None:
             self.numbers = bool((is_gap(names, BLANKS | NULLS) | matches(names, r"\d+")).all())
-            self.cased = bool(matches(names, INNER_CAPITAL).mean() > 0.1)  # the mark of generated IDs
+            self.cased = bool(matches(names, INNER_CAPITAL).mean() > 0.1)  # as generated IDs have
         blank = is_gap(names, BLANKS | NULLS if self.numbers else BLANKS)
         codes, keys = pd.factorize(pc.if_else(blank, None, names if self.cased else pc.utf8_lower(names)).to_pandas())
-        groups, notes = codes[rows], _near_twins(column.name, names.filter(~blank), codes[~blank])
+        groups, notes = codes[rows], _similar_name_notes(column.name, names.filter(~blank), codes[~blank])
         if (groups < 0).any():
             groups = _filled_down(column, groups)
             notes.append(
@@ -59,23 +59,23 @@ class GroupReader:
 
 
 def as_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Of a whole column."""
+    """A number for each row's group, and notes for the user, from a column that is read at once."""
     return GroupReader()(column)
 
 
-def _near_twins(column: object, names: pa.Array, codes: np.ndarray) -> list[str]:
-    """Two names that only their spelling tells apart, and whether they were taken for one group."""
+def _similar_name_notes(column: object, names: pa.Array, codes: np.ndarray) -> list[str]:
+    """A note on two names that only their spelling tells apart, and on whether they count as one group."""
     found = pd.DataFrame({"name": names.to_pandas(), "code": codes, "key": spelling(names)}).drop_duplicates("name")
-    twins = found[found["key"].duplicated(keep=False)].sort_values("key", kind="stable")
-    if twins.empty:
+    similar = found[found["key"].duplicated(keep=False)].sort_values("key", kind="stable")
+    if similar.empty:
         return []
-    (one, first), (other, second) = twins[["name", "code"]].to_numpy()[:2]
-    verdict = "one group" if first == second else "two groups"
-    return [f"In column {column!r}, names such as {one!r} and {other!r} count as {verdict}."]
+    (one, first), (other, second) = similar[["name", "code"]].to_numpy()[:2]
+    counted_as = "one group" if first == second else "two groups"
+    return [f"In column {column!r}, names such as {one!r} and {other!r} count as {counted_as}."]
 
 
 def _filled_down(column: pd.Series, groups: np.ndarray) -> np.ndarray:
-    """Where no name repeats, a blank can only mean "as above": otherwise there would be no groups at all."""
+    """The groups, with each blank as the one above. That needs names that never repeat, or it could mean anything."""
     named = groups >= 0
     if not named.any() or np.bincount(groups[named]).max() > 1:
         raise UsageError(

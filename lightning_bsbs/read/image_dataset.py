@@ -12,7 +12,7 @@ from lightning_bsbs.read.image_files import decode, scaled
 from lightning_bsbs.read.image_transforms import Transform, shift
 
 KEPT_BYTES = 2**29
-"""Of decoded training images. Decoding a photo takes longer than a small network's step on it."""
+"""The most memory for decoded training images. Decoding a photo takes longer than a small network's step on it."""
 
 
 @dataclass

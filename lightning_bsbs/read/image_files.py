@@ -36,7 +36,7 @@ SPLIT_FOLDERS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "tes
 HIDDEN = (".", "__MACOSX")
 MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
 MOST_VALUE = 2.0**32
-"""A pixel beyond this marks a gap, and would overflow in a network."""
+"""The largest pixel value. One beyond it stands for a gap, and would overflow in a network."""
 MOST_NAMED = 5
 DEEP_WHITE = 65535.0
 
@@ -50,11 +50,11 @@ class Inspection(NamedTuple):
     """Whether it has several frames or pages."""
     fault: str | None = None
     peak: float = np.nan
-    """Of a 16-bit or float image, its largest value as a share of the format's white."""
+    """The largest value of a 16-bit or float image, as a share of the format's white."""
 
 
 def per_file[**P, T](read: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
-    """Remembers what `read` finds in a file, until that changes. A fit asks several times."""
+    """A decorator that caches what `read` finds in a file, until the file changes. A fit asks several times."""
     remembered: Callable[..., T] = lru_cache(2**18)(lambda stamp, *args, **kwargs: read(*args, **kwargs))
 
     def cached(file: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -65,6 +65,7 @@ def per_file[**P, T](read: Callable[Concatenate[str, P], T]) -> Callable[Concate
 
 
 def has_images(path: str | os.PathLike[str]) -> bool:
+    """Whether the path is an image file, or a folder with one at any depth."""
     path = Path(path).expanduser()
     return any(_walk(path)) if path.is_dir() else path.is_file() and path.suffix.lower() in SUFFIXES
 
@@ -169,12 +170,12 @@ def flattened(image: Image.Image, channels: int, gain: float = 1.0) -> tuple[Ima
 
 
 def scaled(pixels: np.ndarray, full: float, channels: int) -> Tensor:
-    """`[channels, height, width]`, from 0 to 1."""
+    """Decoded pixels as a tensor, `[channels, height, width]`, from 0 to 1. `full` is the value of white."""
     return torch.from_numpy((pixels / np.float32(full)).transpose(2, 0, 1)).expand(channels, -1, -1)
 
 
 def file_hash(file: str) -> int:
-    """Tells files apart by their size and first bytes."""
+    """A hash of a file's size and first bytes."""
     with Path(file).open("rb") as opened:
         return zlib.crc32(opened.read(8192)) + (Path(file).stat().st_size << 32)
 

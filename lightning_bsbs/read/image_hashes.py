@@ -31,7 +31,7 @@ _MIX = np.random.RandomState(0).choice([-1, 1], (PATTERN.stop, WAVES**2)) / PATT
 
 
 def perceptual_hashes(files: Sequence[str] | np.ndarray, gain: float = 1.0) -> np.ndarray:
-    """`[images, 64]` bytes. The `gain` is for 16-bit and float images."""
+    """The perceptual hash of each file, as `[images, 64]` bytes. The `gain` is for 16-bit and float images."""
     return np.array([_perceptual_hash(file, gain) for file in files], np.uint8).reshape(-1, SIDE + 1)
 
 
@@ -43,7 +43,7 @@ def originals_in(table: Table) -> np.ndarray:
 
 
 def is_placeholder(counts: np.ndarray) -> np.ndarray:
-    """From the number of rows that each image or text has: whether it stands for "none"."""
+    """Whether each image or text stands for "none", judged from the number of rows that have it."""
     return counts >= max(10, counts.sum() / 10)
 
 
@@ -88,7 +88,7 @@ def _read(file: str, gain: float) -> tuple[np.ndarray, int]:
 
 @lru_cache
 def _cosines(length: int) -> np.ndarray:
-    """Measures a row of pixels in waves that are the same at any length."""
+    """The discrete cosine transform of a row of pixels, scaled to give the same waves at any length."""
     waves = np.arange(WAVES)[:, None]
     cosines = np.cos(np.pi * waves * (np.arange(length) + 0.5) / length) * (waves < length)
     return (cosines * np.where(waves, 2**0.5, 1) / length).astype(np.float32)

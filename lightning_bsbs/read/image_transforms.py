@@ -33,23 +33,25 @@ def shift(image: Tensor) -> Tensor:
 
 
 def by_name(transforms: Any) -> list[Any] | None:
-    """What a checkpoint keeps of them: None where some are objects, which it cannot hold."""
+    """The transforms as a checkpoint keeps them. None where some are objects, which it cannot hold."""
     named = specs.as_list(transforms)
     return None if any(map(callable, named)) else named
 
 
 def transforms_for(stored: list[Any] | None, given: Any) -> list[Transform]:
+    """The transforms that a checkpoint has `stored`, or the `given` ones if it could not store them."""
     if stored is None and given is None:
         raise UsageError("This model was trained with a `transform` object. Give the same one again.")
     return built(given if stored is None else stored)
 
 
 def built(transforms: Any) -> list[Transform]:
+    """The `transform` option as a list of callables."""
     return [step if callable(step) else _torchvision_transform(step) for step in specs.as_list(transforms)]
 
 
 def _torchvision_transform(spec: str | dict[str, Any]) -> Transform:
-    """Only torchvision's own transforms are built by name, since the name may come from a checkpoint."""
+    """The transform that a spec names. Only torchvision's are built, since the name may come from a checkpoint."""
     from torchvision.transforms import v2
 
     spec = {"class_path": spec} if isinstance(spec, str) else spec

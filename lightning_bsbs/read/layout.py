@@ -27,7 +27,7 @@ from lightning_bsbs.read.values import (
 
 HEADER_WITHIN = 50
 Verbatim = Sequence[str] | Literal[True]  # the columns that stay as typed, or all
-Pieces = Iterator[tuple[pd.DataFrame, float]]  # a table bit by bit, each with the share of it that has been read
+RawChunks = Iterator[tuple[pd.DataFrame, float]]  # frames as a file's reader cuts them, each with the share read
 Lines = dict[int, Sequence]  # the cells on each line
 
 
@@ -39,6 +39,7 @@ class Header(NamedTuple):
     hits: int
 
     def check(self, expect: Sequence[str], given: int | None) -> None:
+        """Refuse a header that looks like data and has no expected name, unless the user has `given` its line."""
         if expect and not given and not self.hits and 3 * sum(map(is_number, self.cells)) > len(self.cells):
             raise UsageError(
                 f"No line names the column {expect[0]!r}, and line {self.line} looks like data. Add a line of column "
@@ -47,6 +48,7 @@ class Header(NamedTuple):
 
 
 def name_key(name: object) -> str:
+    """A column's name without case, spaces and underscores, for matching."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
@@ -61,6 +63,7 @@ def find_column(names: Collection[str], name: str, option: str, kind: str = "col
 
 
 def among(names: Collection[str], wanted: Verbatim) -> set[str]:
+    """The `names` that match a `wanted` one, whatever their case and spaces."""
     keys = set(map(name_key, names if wanted is True else wanted))
     return {name for name in names if name_key(name) in keys}
 
@@ -79,6 +82,7 @@ def column_names(cells: Iterable[object]) -> list[str]:
 
 
 def filled(cells: Sequence) -> list[str]:
+    """The cells that are not blank, as trimmed text."""
     return [text for cell in cells if (text := str(cell).strip())]
 
 

@@ -3,7 +3,7 @@
 from lightning_bsbs.errors import UsageError
 
 LAZY = {"dask.dataframe": ("Dask", "compute"), "polars.lazyframe": ("polars", "collect")}
-"""By the module of its class: each one's library, and the method that gives its rows."""
+"""The library of each lazy frame, and the method that gives its rows, by the module of its class."""
 
 
 def refuse_lazy(source: object) -> None:

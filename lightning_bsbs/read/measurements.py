@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.read.values import Parsed, cite, distinct, is_gap, is_text, marked, matches, parse_numbers
+from lightning_bsbs.read.values import Parsed, as_mask, cite, distinct, is_gap, is_text, matches, parse_numbers
 
 CURRENCIES = "usd|eur|gbp|jpy|cny|chf|cad|aud|nzd|inr|brl|mxn|sek|nok|dkk|pln|czk|zar|kr|rs"
 KNOWN_UNITS = rf"{CURRENCIES}|[kmcdµ]?[glm](?:/.+|[23²³])?|lb|oz|in|ft|mi|[kmgt]b|[km]?wh?|°[cf]|day|week|month|year"
@@ -25,8 +25,8 @@ def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None,
         return parse_numbers(column, decimal)
     codes, cells = distinct(column)
     numbers, units = _split(cells)
-    bare = pc.if_else(marked(pc.equal(units, unit or "")), numbers, replace(cells, _BOUND, ""))
-    if (changed := marked(pc.not_equal(bare, cells))[codes]).any():
+    bare = pc.if_else(as_mask(pc.equal(units, unit or "")), numbers, replace(cells, _BOUND, ""))
+    if (changed := as_mask(pc.not_equal(bare, cells))[codes]).any():
         column = column.astype(object).mask(changed, np.asarray(bare)[codes])
     return parse_numbers(column, decimal, trained=trained)
 

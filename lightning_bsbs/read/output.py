@@ -29,6 +29,7 @@ def check_writable(path: str | os.PathLike) -> None:
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike) -> None:
+    """Write one frame, without its index: as Parquet if the suffix says so, and else as CSV."""
     write_chunks([frame], path)
 
 
@@ -69,14 +70,14 @@ def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
 
 
 def _roomy(kind: pa.DataType) -> pa.DataType:
-    """Later blocks may have more categories than the first, or text where that is empty."""
+    """A type that later chunks fit too: they may have more categories than the first, or text where that is empty."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
     return pa.string() if pa.types.is_null(kind) else kind
 
 
 def _array(column: pd.Series) -> pa.Array:
-    """A column that has no one type, such as a sheet's numbers and words, becomes text."""
+    """The column as an Arrow array. One of no single type, such as a sheet's numbers and words, becomes text."""
     try:
         return pa.array(column, from_pandas=True)
     except pa.ArrowException, OverflowError:
@@ -84,7 +85,7 @@ def _array(column: pd.Series) -> pa.Array:
 
 
 def _write_csv(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
-    """Text that a spreadsheet would evaluate gets a leading apostrophe."""
+    """Write the frames as CSV. Text that a spreadsheet would evaluate gets a leading apostrophe."""
     first = next(frames)
     file.write(f"{','.join(_cells(pd.Series([str(name) for name in first.columns])))}\n".encode())
     step = max(1, BATCH_CELLS // first.shape[1])

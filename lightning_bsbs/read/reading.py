@@ -11,7 +11,7 @@ MAX_CELLS = 1_000_000_000
 """Rows and cells are limited only where a table is held whole."""
 MAX_CLASSES = 10_000
 BLOCK_CELLS, FEWEST_BLOCK_ROWS = 6_000_000, 20_000
-"""A longer file is read a block at a time."""
+"""The cells in a chunk of a long file, and the fewest rows in one."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,12 @@ AUTOMATIC = Reading()
 
 
 def chunk_rows(columns: int) -> int:
+    """The number of rows in a chunk of a table with so many columns."""
     return max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, columns))
 
 
 def check_size(rows: int, columns: int) -> None:
+    """Refuse a table that has too many rows, columns or cells to be held whole."""
     if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise UsageError(
             f"The table is too large, with {columns:,} columns and at least {rows:,} rows. The limit is "

@@ -13,7 +13,7 @@ FEWEST_DISTINCT = 12
 
 
 def find_copies(columns: Sequence[Any], y: np.ndarray, among: int | None = None) -> np.ndarray:
-    """Marks each row that is a copy of an earlier one: the same in every column and in class, and not by nature.
+    """A mask of the rows that are copies of earlier ones: equal in every column and in class, and not by nature.
 
     The rows may have been drawn from `among` more, each with its twins.
     """
@@ -31,7 +31,7 @@ def find_copies(columns: Sequence[Any], y: np.ndarray, among: int | None = None)
 
 
 def overlap(trained: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Marks the `new` rows that are `trained` ones, from the hashes of both, unless chance explains so many."""
+    """A mask of the `new` rows that are `trained` ones, from the hashes of both, unless chance explains so many."""
     known, counts = np.unique(trained, return_counts=True)
     places = np.searchsorted(known, new).clip(max=len(known) - 1)
     found = known[places] == new
@@ -56,7 +56,7 @@ def _repeated(columns: Sequence[Any], length: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _unlikely(columns: Sequence[Any], rows: np.ndarray, kinds: np.ndarray, limit: float) -> np.ndarray:
-    """Whether fewer other rows than the limit would equal each of these, if the columns were independent."""
+    """For each of the `rows`, whether fewer than `limit` others would equal it if the columns were independent."""
     own = np.bincount(kinds)[kinds]
     expected = others = (len(columns[0]) - own).clip(1)
     for column in columns:

@@ -57,7 +57,7 @@ def _text(cells: pa.Array | Iterable[object]) -> pa.Array:
 
 
 def _digits(number: str) -> str:
-    """With a point as its mark, and without the zeros that a float adds to an integer."""
+    """The number with a decimal point, and without the zeros that a float adds to an integer."""
     number = number.replace(",", ".")
     return (number if re.fullmatch(EITHER_MARK, number) else re.sub(r"\.0+$", "", number)).removeprefix("+")
 
@@ -72,7 +72,7 @@ def _shortest(number: str) -> str:
 def spellings(
     column: pd.Series, cased: bool = False, apart: Collection[str] | None = None
 ) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the column's merged spellings, and those. By default it settles `apart` itself."""
+    """Each row's position among the column's merged spellings, and the spellings. By default it finds `apart`."""
     if not apart and len(column) == 1 and isinstance(cell := column.array[0], str):
         return np.zeros(1, int), [_spelled(cell, cased)]
     codes, cells = distinct(column)
@@ -82,7 +82,7 @@ def spellings(
 
 @lru_cache(2**16)
 def _spelled(cell: str, cased: bool) -> str:
-    """A service meets the same cells again and again, one at a time."""
+    """The `spelling` of one cell. It is cached, since a service meets the same cells again and again."""
     return spelling(distinct(pd.Series([cell], dtype=object))[1], cased)[0]
 
 

@@ -50,7 +50,7 @@ def without_each_word(cell: object) -> dict[str, str]:
 
 
 def distinct_texts(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each text's place among the different ones, and those. pandas would read a text only up to a NUL."""
+    """Each text's position among the distinct texts, and those texts. `pd.factorize` would stop at a NUL."""
     places: dict[str, int] = {}
     codes = [places.setdefault(text, len(places)) for text in texts]
     return np.array(codes, np.int64), np.array(list(places), object)

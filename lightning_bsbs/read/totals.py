@@ -10,7 +10,7 @@ LAST_ROWS = 3
 MOST_COLUMNS = 40
 BY_CHANCE = 1e-3
 SUBTOTALS_UP_TO = 100_000
-"""Rows. Subtotals come from spreadsheets, and the search for them grows faster than the table."""
+"""The most rows in which subtotals are sought. They come from spreadsheets, and the search outgrows the table."""
 
 
 def without_totals(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -33,12 +33,12 @@ def without_totals(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
-    """With NaN for whatever cannot be added up."""
+    """The column as numbers, with NaN for whatever cannot be added up."""
     values = parse_numbers(column, None, usual=".").values
     return values if (abs(values) < 1e100).all() else np.where(abs(values) < 1e100, values, np.nan)
 
 
-def _slack(value: float) -> float:
+def _tolerance(value: float) -> float:
     """How far a total may be from the exact one: it may be rounded, and so may what it adds up."""
     decimals = len(np.format_float_positional(value).partition(".")[2])
     return 0.5 * 10.0**-decimals + 1e-4 * abs(value)
@@ -51,8 +51,8 @@ def _sums_up(frame: pd.DataFrame, numbers: list[np.ndarray], row: int, others: n
     for values in filled:
         counted, cell = others & np.isfinite(values), values[row]
         total, count = values.sum(where=counted), np.count_nonzero(counted)
-        if count > 1 and min(abs(total - cell), abs(total / count - cell)) <= _slack(cell):
-            chances.append((1 + np.count_nonzero(counted & (abs(values - cell) <= _slack(cell)))) / (1 + count))
+        if count > 1 and min(abs(total - cell), abs(total / count - cell)) <= _tolerance(cell):
+            chances.append((1 + np.count_nonzero(counted & (abs(values - cell) <= _tolerance(cell)))) / (1 + count))
     if 2 * len(chances) <= len(filled) or min(chances) > 0.3:
         return False
     blanks = frame.loc[:, frame.iloc[row].isna()].isna().mean()
@@ -60,11 +60,11 @@ def _sums_up(frame: pd.DataFrame, numbers: list[np.ndarray], row: int, others: n
 
 
 def _subtotals(numbers: np.ndarray) -> list[int]:
-    """The rows that cut the whole table into blocks, each row with the sums of the block above it."""
+    """The rows that cut the whole table into sections, each row with the sums of the section above it."""
     sums_before = np.nancumsum(numbers, axis=0) - np.nan_to_num(numbers)
     for last in range(len(numbers) - 1, len(numbers) - 1 - LAST_ROWS, -1):
         found, row, evidence = [], last, 0
-        while row > 0 and evidence > -5 and (start := _block_start(sums_before, row, numbers[row])) is not None:
+        while row > 0 and evidence > -5 and (start := _section_start(sums_before, row, numbers[row])) is not None:
             # A sum of one number is only a repeat of it, as in copied rows or a column of flags.
             terms = np.count_nonzero(np.nan_to_num(numbers[start:row]), axis=0) * np.isfinite(numbers[row])
             evidence += 1 if np.count_nonzero(terms[1:] > 1) > 1 else -1
@@ -75,11 +75,11 @@ def _subtotals(numbers: np.ndarray) -> list[int]:
     return []
 
 
-def _block_start(sums_before: np.ndarray, row: int, cells: np.ndarray) -> int | None:
-    """The row from which all of the cells are sums. The first is spared, since it may name the block."""
+def _section_start(sums_before: np.ndarray, row: int, cells: np.ndarray) -> int | None:
+    """The row from which all of the cells are sums. The first cell is spared, since it may name the section."""
     columns = 1 + np.flatnonzero(np.isfinite(cells[1:]))
     starts = np.arange(row if cells[columns].any() else 0)
     for column in columns:
         sums = sums_before[row, column] - sums_before[starts, column]
-        starts = starts[abs(sums - cells[column]) <= _slack(cells[column])]
+        starts = starts[abs(sums - cells[column]) <= _tolerance(cells[column])]
     return int(starts[0]) if len(starts) else None

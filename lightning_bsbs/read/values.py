@@ -29,7 +29,7 @@ _NUMBER = {
 EITHER_MARK = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 SIGNS = "$€£¥₹%"
 FEW_NUMBERS = 10
-"""Up to so many different ones, among words, are categories."""
+"""Up to so many different numbers, among words, are categories."""
 LONG_ID = r"\d{16,}"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 EARLIEST_YEAR = 69
@@ -75,7 +75,7 @@ class Parsed(NamedTuple):
 
 
 def cite(column: pd.Series, rows: np.ndarray) -> str:
-    """The first marked cell, as the start of a message."""
+    """The start of a message that names the line, content and column of the first cell in the mask `rows`."""
     row = int(rows.argmax())
     return f"Line {column.index[row]} has {str(column.iloc[row]).strip()[:60]!r} in column {column.name!r}"
 
@@ -86,7 +86,7 @@ def sample(column: pd.Series, size: int = 2000) -> pd.Series:
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
-    """Each row's position among the distinct cells, and those as text. An empty one comes last, at position -1."""
+    """Each row's position among the distinct cells, and the cells as text. An empty one comes last, at position -1."""
     try:
         codes, cells = pd.factorize(column)
         text = pa.table({"cells": pd.Series(cells).astype(str)})[0].cast(pa.string())
@@ -95,16 +95,19 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
         raise UsageError(f"Column {column.name!r} holds lists or bytes. Name it in --data.drop.") from None
 
 
-def marked(flags: pa.Array) -> np.ndarray:
+def as_mask(flags: pa.Array) -> np.ndarray:
+    """Arrow's booleans as a NumPy mask, with False for null."""
     return np.asarray(flags.fill_null(False))
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return marked(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+    """A mask of the cells that match the pattern from start to end."""
+    return as_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
 def is_gap(cells: pa.Array, gaps: Iterable[str] = GAPS) -> np.ndarray:
-    return marked(pc.is_in(pc.utf8_lower(cells), pa.array(list(gaps))))
+    """A mask of the cells that stand for a missing value."""
+    return as_mask(pc.is_in(pc.utf8_lower(cells), pa.array(list(gaps))))
 
 
 def _bare(cells: pa.Array) -> pa.Array:
@@ -116,6 +119,7 @@ def _bare(cells: pa.Array) -> pa.Array:
 
 
 def is_number(cell: object) -> bool:
+    """Whether one cell is a number, with either decimal mark."""
     return any(re.fullmatch(pattern, str(cell).strip().lower()) for pattern in _NUMBER.values())
 
 
@@ -146,7 +150,7 @@ def remember_marks(frame: pd.DataFrame, usual: str | None, doubted: str) -> None
 def signs_in(cells: pa.Array) -> str:
     """The currency and percent signs that some cell has."""
     signed = cells.filter(matches(cells, f".*[{SIGNS}].*"))
-    return "".join(sign for sign in SIGNS if len(signed) and marked(pc.match_substring(signed, sign)).any())
+    return "".join(sign for sign in SIGNS if len(signed) and as_mask(pc.match_substring(signed, sign)).any())
 
 
 def parse_numbers(column: pd.Series, decimal: str | None, *, usual: str | None = None, trained: str = "") -> Parsed:
@@ -252,21 +256,23 @@ def share_of_numbers(column: pd.Series) -> float:
 
 
 def integers_if_all(values: np.ndarray) -> np.ndarray:
+    """The values as int64 if all are exact integers, and else unchanged."""
     exact = (values == np.rint(values)).all() and (np.abs(values) < 2**53).all()
     return values.astype(np.int64) if exact else values
 
 
 def is_text(column: pd.Series) -> bool:
-    """Whether its type leaves open what it holds."""
+    """Whether the column's dtype is one of strings, objects or categories, which leaves open what it holds."""
     return column.dtype.kind in "OU"
 
 
 def has_digits(column: pd.Series) -> bool:
-    """A quick look that spares most text from being parsed."""
+    """Whether any cell has a digit. This quick look spares most text from being parsed."""
     return any(re.search(r"\d", str(cell)) for cell in column.unique())
 
 
 def holds_lists(column: pd.Series) -> bool:
+    """Whether a sample of the column has a cell that is a list or an array."""
     return is_text(column) and any(map(is_list_like, sample(column.dropna(), 200)))
 
 
@@ -282,6 +288,7 @@ def holds_long_ids(column: pd.Series) -> bool:
 
 
 def holds_dates(column: pd.Series) -> bool:
+    """Whether the column has a date type, or most cells of a sample read as dates."""
     if is_numeric_dtype(column) or is_datetime64_any_dtype(column):
         return is_datetime64_any_dtype(column)
     cells = sample(column.dropna(), 200)

@@ -14,6 +14,7 @@ from lightning_bsbs.read.values import remember_marks
 
 
 def read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Verbatim) -> pd.DataFrame:
+    """The table on the sheet that the user names, or else on the one with most of the `expect`ed columns."""
     with CalamineWorkbook.from_path(path) as book:
         names = book.sheet_names
         if reading.sheet is not None:
@@ -49,7 +50,7 @@ def _sheet_rows(sheet: CalamineSheet) -> Lines:
 
 
 def _sheet_cell(cell: object) -> object:
-    """A workbook's numbers are all floats. As an integer, a long one would show digits that it has lost."""
+    """A sheet's cell with a whole float as an integer, unless it is so long that it has lost digits."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
     if type(cell) is datetime.date:

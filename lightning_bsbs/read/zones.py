@@ -10,7 +10,7 @@ from lightning_bsbs.read.values import Parsed, sample
 
 HOUR = np.timedelta64(1, "h")
 FARTHEST_DAY = 100_000
-"""From 1970. No change of a zone's clocks is looked for beyond it."""
+"""The days from 1970 beyond which no change of a zone's clocks is looked for."""
 
 
 def zone_of(column: pd.Series, dates: Parsed) -> str | None:

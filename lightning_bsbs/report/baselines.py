@@ -15,11 +15,11 @@ from lightning_bsbs.target.calibrator import Calibrator
 from lightning_bsbs.target.metrics import Outcome
 
 LINEAR_CELLS, TREE_CELLS = 10_000_000, 1_000_000
-"""Rows times columns times the classes but one. Above these, a baseline would take more than a few seconds."""
+"""The most rows times columns times classes but one for each baseline. More would take over a few seconds."""
 
 
 def baselines(prepared: Prepared, calibrator: Calibrator) -> dict[str, dict[str, Outcome]]:
-    """By split, then by name. Each is cross-fitted on our folds, and gets our calibration and aim."""
+    """The baselines' outcomes, by split and name. Each is cross-fitted on our folds, with our calibration and aim."""
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
 
@@ -57,8 +57,8 @@ def baselines(prepared: Prepared, calibrator: Calibrator) -> dict[str, dict[str,
     return found
 
 
-def _matrix(part: Rows, rows: np.ndarray, cardinalities: list[int]) -> np.ndarray:
-    return OneHot(cardinalities)(part.matrix.take(rows, axis=0))
+def _matrix(encoded: Rows, rows: np.ndarray, cardinalities: list[int]) -> np.ndarray:
+    return OneHot(cardinalities)(encoded.matrix.take(rows, axis=0))
 
 
 def _logits(model: Any, x: np.ndarray, classes: int) -> np.ndarray:

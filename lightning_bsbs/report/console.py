@@ -15,6 +15,7 @@ SHOWN_COLUMNS = 5
 
 
 def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, positive: Any) -> Table:
+    """The headline scores from `summary`, with their intervals, beside those of always predicting the majority."""
     caption = f"Intervals are from a bootstrap over {'rows' if outcome.truth.groups is None else 'groups'}."
     if outcome.positive not in outcome.y:
         caption = f"No row is of the class {positive}, so these scores say nothing of it."
@@ -31,6 +32,7 @@ def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, positive: 
 
 
 def points_table(points: pd.DataFrame, positive: Any) -> Table:
+    """What each aim gives on the validation rows, from `operating_points`."""
     heads = [
         head
         for head in ("threshold", "flagged", "precision", "recall", "cost")
@@ -45,16 +47,19 @@ def points_table(points: pd.DataFrame, positive: Any) -> Table:
 
 
 def slices_table(slices: pd.DataFrame, positive: Any) -> Table:
+    """The scores for each value of the columns in `--data.slices`."""
     labels = [f"{column}: {value}" for column, value in zip(slices.column, slices.value, strict=True)]
     return _subgroups(f"Subgroups, for {positive}", labels, slices, ["rows", "share", "precision", "recall"])
 
 
 def periods_table(periods: pd.DataFrame, positive: Any) -> Table:
+    """The scores for each period of time."""
     shown = ["rows", "share", "recall", "average_precision"]
     return _subgroups(f"By period, for {positive}", periods.value, periods, shown)
 
 
 def known_and_new_table(both: pd.DataFrame, positive: Any) -> Table:
+    """The scores of groups that were trained on, beside those of new groups."""
     shown = ("rows", "share", "mean_probability", "precision", "recall", "average_precision")
     rows = ([name.replace("_", " "), *(_cell(row, name) for _, row in both.iterrows())] for name in shown)
     return _table(f"Known and new, for {positive}", ["", *both.value], rows, "With 95% intervals.")
@@ -64,6 +69,7 @@ SUBGROUP_TABLES = {"known_and_new": known_and_new_table, "periods": periods_tabl
 
 
 def importance_line(importance: pd.DataFrame) -> str:
+    """A sentence that names the most important columns, with their shares."""
     useful = importance[importance.importance > 0]
     shares = zip(useful.column[:SHOWN_COLUMNS], useful.importance / useful.importance.sum(), strict=False)
     return f"The columns that count most: {', '.join(f'{name} ({share:.0%})' for name, share in shares) or 'none'}."

@@ -8,17 +8,22 @@ POINTS = 300
 
 
 def precision_recall(outcome: Outcome, label: int) -> tuple[np.ndarray, np.ndarray]:
+    """The recalls and the precisions along one class's curve."""
     _, hits, alarms = sweep(outcome.log_probs, outcome.truth, label)
     return _thinned(hits[1:] / hits[-1], hits[1:] / (hits + alarms)[1:])
 
 
 def roc(outcome: Outcome, label: int) -> tuple[np.ndarray, np.ndarray]:
+    """The false positive rates and the recalls along one class's ROC curve."""
     _, hits, alarms = sweep(outcome.log_probs, outcome.truth, label)
     return _thinned(alarms / alarms[-1], hits / hits[-1])
 
 
 def calibration(outcome: Outcome, label: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each bin expects as many rows of the class. Bins of equal width or size would show little of a rare one."""
+    """The mean predicted probability and the observed share of one class, in bins of probability.
+
+    Each bin expects as many rows of the class. Bins of equal width or size would show little of a rare one.
+    """
     order = np.argsort(outcome.log_probs[:, label])
     weights, own = outcome.truth.weights[order], outcome.y[order] == label
     expected = weights * np.exp(outcome.log_probs[order, label])

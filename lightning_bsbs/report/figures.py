@@ -27,13 +27,14 @@ STYLE: Any = {
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Draw and save figures inside this."""
+    """A context with the report's matplotlib style, in which figures are to be drawn and saved."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def canvas(title: str = "", size: tuple[float, float] = (4.8, 4.0)) -> tuple[Figure, Axes]:
+    """A new figure with one set of axes, made without pyplot."""
     figure = Figure(size, dpi=110)
     return figure, figure.add_subplot(title=title)
 
@@ -71,6 +72,7 @@ def _periods(periods: pd.DataFrame, rows: str) -> Figure:
 
 
 def finish_curves(axes: Axes, name: str, x: str, y: str) -> None:
+    """Add the axis labels, the legend and any diagonal to a plot of the curve `name`."""
     if name != "precision_recall":
         top = max([0.01, *(np.max(line.get_xydata()) for line in axes.lines)]) if name == "calibration" else 1
         axes.plot([0, top], [0, top], ":", color="grey")

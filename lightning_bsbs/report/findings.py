@@ -26,6 +26,7 @@ FAR = 0.05
 
 
 def aim_metric(aim: Aim, positive: Any) -> str:
+    """The name of the metric that an aim makes as good as it can."""
     return AIM_METRICS[aim.name].format(positive)
 
 

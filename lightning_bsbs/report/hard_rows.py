@@ -13,7 +13,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 MOST_LISTED, MOST_COLUMNS, LONGEST_CELL = 1000, 50, 200
 UNLIKELY, UNUSUAL = 0.25, 0.5
-"""A suspect's label has less probability than the first, and less than the second times the mean of its class."""
+"""A suspect row's label has a probability below `UNLIKELY`, and below `UNUSUAL` times the mean of its class."""
 
 
 class HardRows(Callback):
@@ -59,7 +59,7 @@ class HardRows(Callback):
         return table
 
     def label_probabilities(self, held: Outcome | None) -> np.ndarray:
-        """What each row's label gets, going by the mean of its training loss and its held-out loss. NaN without either.
+        """The probability of each row's label, from the mean of its training and held-out losses. NaN without either.
 
         The held-out loss shows a wrong label that the networks learnt by heart, and the training loss is the steadier.
         """

@@ -11,11 +11,13 @@ if TYPE_CHECKING:
 
 
 def page(template: str, **values: Any) -> str:
+    """The HTML of one of this package's templates, filled with the values."""
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     return environment.get_template(f"{template}.html.jinja").render(**values)
 
 
 def as_url(png: Figure | bytes) -> str:
+    """A figure or a PNG file's bytes as a data URL."""
     if not isinstance(png, bytes):
         png.savefig(buffer := io.BytesIO(), format="png")
         png = buffer.getvalue()

@@ -22,13 +22,14 @@ class Section:
     """What is known of one set of scored rows."""
 
     rows: str
+    """What these rows are called, such as "test rows"."""
     counted: str
-    """The same, with their number."""
+    """What these rows are called, with their number in front."""
     outcome: Outcome
     scores: pd.DataFrame
     plots: dict[str, bytes]
     subgroups: dict[str, pd.DataFrame]
-    """Those that there are of `known_and_new`, `periods` and `slices`."""
+    """The scores by subgroup, under whichever of `known_and_new`, `periods` and `slices` apply."""
     notes: list[str]
     baselines: dict[str, Outcome] = field(default_factory=dict)
     standing: list[str] = field(default_factory=list)
@@ -43,7 +44,7 @@ def render(
     importance: pd.DataFrame | None = None,
     hard_rows: pd.DataFrame | None = None,
 ) -> str:
-    """The verdict is that of the last section. `source` names the data."""
+    """The HTML of a run's report. Its opening sentences are about the last section. `source` names the data."""
     names, fitted = predictor.target.names, predictor.fitted
     positive, target = names[sections[-1].outcome.positive], fitted.roles.get("target") if fitted else None
     suspects = pd.DataFrame() if hard_rows is None else hard_rows.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]
@@ -71,6 +72,7 @@ def _beside_baselines(section: Section, names: Sequence[Any]) -> pd.DataFrame:
 
 
 def _verdict(section: Section, names: Sequence[Any]) -> list[str]:
+    """The sentences that open the report: what the model finds, and how often it is right."""
     outcome, scores, name = section.outcome, section.scores, names[section.outcome.positive]
     if f"recall/{name}" not in scores.index or "average_precision" not in scores.index:
         return [f"These {section.rows} lack a class, so they say little of the model."]

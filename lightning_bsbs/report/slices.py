@@ -18,26 +18,26 @@ Subgroup = tuple[str, str, np.ndarray]
 """A column, one of its values, and the places of those rows among the scored ones."""
 
 
-def slices(part: Rows, reading: Reading) -> list[Subgroup]:
-    """The subgroups of each column that the part's rows carry."""
-    if (carried := part.table.carried) is None:
+def slices(scored: Rows, reading: Reading) -> list[Subgroup]:
+    """The subgroups of the scored rows for each column that they carry."""
+    if (carried := scored.table.carried) is None:
         return []
-    sizes = part.table.sizes[part.order]
+    sizes = scored.table.sizes[scored.order]
     return [
         (str(name), value, rows)
-        for name, column in carried.take(part.order).items()
+        for name, column in carried.take(scored.order).items()
         for value, rows in _subgroups(column, sizes, reading)
     ]
 
 
-def periods(part: Rows) -> list[Subgroup]:
-    """The part's folds if it has several, and else up to five stretches of time with about as many rows each."""
-    if part.table.times is None:
+def periods(scored: Rows) -> list[Subgroup]:
+    """The folds of the scored rows if there are several, and else up to five periods with about as many rows each."""
+    if scored.table.times is None:
         return []
-    times, period = part.table.times[part.order], np.nonzero(part.layout >= 0)[0]
+    times, period = scored.table.times[scored.order], np.nonzero(scored.layout >= 0)[0]
     if not np.ptp(period):
         moment, shares = np.unique(times, return_inverse=True)[1], np.arange(1, MOST_PERIODS) / MOST_PERIODS
-        cuts = np.quantile(moment, shares, weights=part.table.sizes[part.order], method="inverted_cdf")
+        cuts = np.quantile(moment, shares, weights=scored.table.sizes[scored.order], method="inverted_cdf")
         period = np.searchsorted(cuts.clip(max=moment.max() - 1), moment)
     places = [np.flatnonzero(period == own) for own in np.unique(period)]
     ends = _spelled(np.array([(times[rows].min(), times[rows].max()) for rows in places]))
@@ -53,8 +53,10 @@ def known_and_new(outcome: Outcome, column: str | None) -> list[Subgroup]:
     return [(column, f"known {column}", np.flatnonzero(~new)), (column, f"new {column}", np.flatnonzero(new))]
 
 
-def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Rows, names: Sequence[Any]) -> pd.DataFrame:
-    """A row for each subgroup of the outcome on a part.
+def subgroup_scores(
+    subgroups: Iterable[Subgroup], outcome: Outcome, scored: Rows, names: Sequence[Any]
+) -> pd.DataFrame:
+    """A row of scores for each subgroup, from the outcome on the `scored` rows.
 
     A score that needs rows of the class of interest is NaN in a subgroup without any.
     """
@@ -69,7 +71,7 @@ def subgroup_scores(subgroups: Iterable[Subgroup], outcome: Outcome, part: Rows,
         row = {
             "column": column,
             "value": value,
-            "rows": part.table.count(part.order[rows]),
+            "rows": scored.table.count(scored.order[rows]),
             "share": own.truth.mix(len(names))[own.positive],
             "flagged": flagged(own),
         }
@@ -95,7 +97,7 @@ def _spelled(ends: np.ndarray) -> list[list[str]]:
 
 
 def _subgroups(column: pd.Series, sizes: np.ndarray, reading: Reading) -> Iterator[tuple[str, np.ndarray]]:
-    """Its values, merged as a category's are. Many numbers go by quartile, and of other values the rarest as one."""
+    """Each value of a column with its rows. Many numbers go by quartile, and of other values the rarest as one."""
     codes, keys = spellings(column, case_counts(column))
     typed = column.astype(str).groupby(codes).first().str.strip()
     values = pd.Series(typed[codes].to_numpy()).where(np.array(keys)[codes] != "", "(empty)")

@@ -12,7 +12,7 @@ from lightning_bsbs.target.metrics import HEADLINE, Outcome, of_decisions, ranke
 
 FEWEST_RESAMPLES, RESAMPLES = 40, 200
 MOST_RANKED = 20_000_000
-"""Rows times classes, over all resamples. Where even the fewest exceed this, only the decisions get intervals."""
+"""The most rows times classes to rank in all resamples. If even the fewest exceed it, only decisions get intervals."""
 
 
 def summary(outcome: Outcome, names: Sequence[Any], tuned_for: Aim | None = None) -> pd.DataFrame:
@@ -29,12 +29,12 @@ def summary(outcome: Outcome, names: Sequence[Any], tuned_for: Aim | None = None
 
 
 def decimals(value: float) -> str:
-    """The scores of very rare classes would all read 0.001 with three."""
+    """A score as text, with three decimals, or five for the tiny scores of very rare classes."""
     return f"{value:.5f}" if 0 < value < 0.01 else f"{value:.3f}"
 
 
 def majority(outcome: Outcome) -> Outcome:
-    """A model that knows the class shares and nothing else."""
+    """The outcome of a model that knows the class shares and nothing else."""
     shares = outcome.truth.mix(outcome.log_probs.shape[1])
     log_probs = np.tile(np.log(shares.clip(1e-12)), (len(outcome.y), 1))
     return replace(outcome, log_probs=log_probs, predictions=np.full(len(outcome.y), shares.argmax()))
@@ -96,7 +96,7 @@ class Bootstrap:
         self.positive = outcome.y == outcome.positive
 
     def resamples(self, count: int) -> Iterator[np.ndarray]:
-        """The rows of each. One that has lost the class of interest is left out, as its recall would count as 0."""
+        """The rows of each resample. One without the class of interest is left out, as its recall would count as 0."""
         sizes, rng, needed = self.sizes, np.random.default_rng(0), self.positive.any()
         starts = np.cumsum(sizes) - sizes
         for _ in range(count):
@@ -115,6 +115,6 @@ class Bootstrap:
 
 
 def _wilson(rate: float, rows: int) -> tuple[float, float]:
-    """A 95% interval. A bootstrap of a few rows that all went one way would claim certainty."""
+    """Wilson's 95% interval of a rate. A bootstrap of a few rows that all went one way would claim certainty."""
     spread = 1.96 * (rate * (1 - rate) * rows + 0.96) ** 0.5
     return max(0, (rate * rows + 1.92 - spread) / (rows + 3.84)), min(1, (rate * rows + 1.92 + spread) / (rows + 3.84))

@@ -14,7 +14,7 @@ import numpy as np
 
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.resampling import planning
-from lightning_bsbs.resampling.rows import Resampled, Space, require_finite, width
+from lightning_bsbs.resampling.rows import DistanceSpace, Resampled, require_finite, width
 from lightning_bsbs.resampling.specs import Step, parse
 from lightning_bsbs.support.cache import remember
 
@@ -24,29 +24,29 @@ if TYPE_CHECKING:
 WORTH_PROCESSES = 30.0
 """The estimated seconds from which worker processes pay. Starting them takes several."""
 SLEEPING_THREADS = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
-"""Workers keep all their threads, whose number decides rounding and ties. So idle ones must leave the cores free."""
+"""The workers' environment. They keep all their threads, whose number decides rounding, so idle ones must sleep."""
 Request = tuple[np.ndarray, list[Step], int]
-"""Some rows, their steps and a seed."""
+"""The indices of some rows, the steps to run on them, and a seed."""
 
 
-def resample_each(x: np.ndarray | None, y: np.ndarray, tasks: Sequence[Request], **options: Any) -> list[Resampled]:
-    """`resample` for each task. Slow ones run side by side."""
+def resample_each(x: np.ndarray | None, y: np.ndarray, requests: Sequence[Request], **options: Any) -> list[Resampled]:
+    """The result of `resample` for each request. Slow ones run side by side, in processes."""
     columns = 0 if x is None else width(prod(x.shape[1:]), options.get("cardinalities"))
-    jobs = _jobs([(steps, np.bincount(y[rows])) for rows, steps, _ in tasks], columns, options.get("names"))
-    run = partial(_resample_task, x, y, options)
+    jobs = _jobs([(steps, np.bincount(y[rows])) for rows, steps, _ in requests], columns, options.get("names"))
+    run = partial(_resample_request, x, y, options)
     if jobs == 1:
-        return list(map(run, tasks))
+        return list(map(run, requests))
     from joblib.externals.loky import ProcessPoolExecutor
 
     workers = ProcessPoolExecutor(jobs, env=SLEEPING_THREADS)
     try:
-        return list(workers.map(run, tasks))
+        return list(workers.map(run, requests))
     finally:
         workers.shutdown(kill_workers=True)
 
 
-def _resample_task(x: np.ndarray | None, y: np.ndarray, options: dict[str, Any], task: Request) -> Resampled:
-    rows, steps, seed = task
+def _resample_request(x: np.ndarray | None, y: np.ndarray, options: dict[str, Any], request: Request) -> Resampled:
+    rows, steps, seed = request
     return resample(None if x is None else x[rows], y[rows], steps, seed=seed, **options)
 
 
@@ -107,8 +107,8 @@ def resample(
     _refuse_what_cannot_work(steps, flat, counts, columns, names)
 
     @once
-    def space(scaled: bool) -> Space:
-        return Space(flat, cardinalities, scaled and len(shape) == 1)
+    def space(scaled: bool) -> DistanceSpace:
+        return DistanceSpace(flat, cardinalities, scaled and len(shape) == 1)
 
     for position, step in enumerate(steps):
         from lightning_bsbs.resampling.job import Job
@@ -184,6 +184,7 @@ def _compose(first: Resampled, then: Resampled) -> Resampled:
 
 
 def _remembered(job: Job) -> Resampled:
+    """The job's result from the disk cache, or else from running it."""
     import joblib
 
     libraries = ["numpy", "scipy", "sklearn", "imblearn"] + ["torch"] * hasattr(job.sampler, "steps")

@@ -12,27 +12,29 @@ from scipy.stats import mode
 from lightning_bsbs.resampling.neighbours import Neighbours
 
 SPARE = 8
-"""Further neighbours, which stand in for those that an earlier round has removed."""
+"""How many further neighbours are found, to stand in for those that an earlier round has removed."""
 
 
 def clean(sampler: Any, z: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The rows that a sampler keeps, for one of which `planning.searches_once`."""
+    """The indices of the rows that a sampler keeps. It must be one for which `planning.searches_once` holds."""
     rows, count = np.arange(len(y)), getattr(sampler, "n_neighbors", 1)
     once = isinstance(sampler, TomekLinks | EditedNearestNeighbours | NeighbourhoodCleaningRule)
-    table = _Table(Neighbours(z, min(len(z), count + 2 + (0 if once else SPARE))), y, sampler.sampling_strategy)
+    editor = _Editor(Neighbours(z, min(len(z), count + 2 + (0 if once else SPARE))), y, sampler.sampling_strategy)
     if isinstance(sampler, TomekLinks):
-        nearest = table.neighbours.of(rows, rows, 2)[:, 1]
-        return rows[~(np.isin(y, table.targets(rows)) & (y[nearest] != y) & (nearest[nearest] == rows))]
+        nearest = editor.neighbours.of(rows, rows, 2)[:, 1]
+        return rows[~(np.isin(y, editor.targets(rows)) & (y[nearest] != y) & (nearest[nearest] == rows))]
     if isinstance(sampler, EditedNearestNeighbours):
-        return table.edited(rows, count, sampler.kind_sel)
+        return editor.edited(rows, count, sampler.kind_sel)
     if isinstance(sampler, NeighbourhoodCleaningRule):
-        return np.setdiff1d(table.edited(rows, count, "mode"), table.misleading(count, sampler.threshold_cleaning))
+        return np.setdiff1d(editor.edited(rows, count, "mode"), editor.misleading(count, sampler.threshold_cleaning))
     if isinstance(sampler, AllKNN):
-        return table.in_rounds(range(1, count + 1), sampler.kind_sel, sampler.allow_minority)
-    return table.in_rounds([count] * sampler.max_iter, sampler.kind_sel, repeats=True)
+        return editor.in_rounds(range(1, count + 1), sampler.kind_sel, sampler.allow_minority)
+    return editor.in_rounds([count] * sampler.max_iter, sampler.kind_sel, repeats=True)
 
 
-class _Table:
+class _Editor:
+    """The steps of edited nearest neighbours and its kin, on neighbours that were searched for once."""
+
     def __init__(self, neighbours: Neighbours, y: np.ndarray, strategy: Any) -> None:
         self.neighbours, self.y, self.strategy = neighbours, y, strategy
         self.sizes = Counter(y.tolist())
@@ -43,7 +45,7 @@ class _Table:
         return list(check_sampling_strategy(self.strategy, self.y[rows], "clean-sampling"))
 
     def edited(self, rows: np.ndarray, count: int, kind: str) -> np.ndarray:
-        """Without those whose neighbours disagree with them. Class by class, since the order breaks later ties."""
+        """The rows whose neighbours agree with them. They go class by class, since the order breaks later ties."""
         kept, targets = [], self.targets(rows)
         for label in np.unique(self.y[rows]):
             own = rows[self.y[rows] == label]

@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from lightning_bsbs.errors import require
-from lightning_bsbs.resampling.rows import Space, nearest, require_finite
+from lightning_bsbs.resampling.rows import DistanceSpace, nearest, require_finite
 
 
 class _Conditional(nn.Module):
+    """A small MLP that reads a one-hot class beside its input."""
+
     def __init__(self, inputs: int, classes: int, hidden: int, outputs: int) -> None:
         super().__init__()
         layers = [nn.Linear(inputs + classes, hidden), nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LeakyReLU(0.2)]
@@ -29,7 +31,7 @@ class _Conditional(nn.Module):
         return self.net(torch.cat([x, classes], dim=1))
 
 
-class _Descent:
+class _DecayingAdam:
     """Adam, with a learning rate that falls linearly to zero."""
 
     def __init__(self, nets: Iterable[nn.Module], lr: float, steps: int, betas: tuple[float, float]) -> None:
@@ -49,7 +51,7 @@ class _VAE:
         self.latent = min(columns, 16)
         self.decoder = _Conditional(self.latent, classes, hidden, columns)
         self.encoder = _Conditional(columns, classes, hidden, 2 * self.latent)
-        self.descent = _Descent([self.decoder, self.encoder], lr, steps, (0.9, 0.999))
+        self.optimiser = _DecayingAdam([self.decoder, self.encoder], lr, steps, (0.9, 0.999))
         self.variance = torch.ones(columns)
 
     def sample(self, classes: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class _VAE:
         self.variance.lerp_(variance.detach(), 0.05)
         misfit = (variance + 0.02).log().sum()  # the Gaussian likelihood, at each column's best variance
         divergence = (mean.square() + log_variance.exp() - log_variance - 1).mean(dim=0).sum()
-        self.descent.step(misfit + 0.5 * divergence)  # at full weight, whitened rows are explained as pure noise
+        self.optimiser.step(misfit + 0.5 * divergence)  # at full weight, whitened rows are explained as pure noise
 
 
 class _GAN:
@@ -72,7 +74,7 @@ class _GAN:
         self.columns = columns
         self.decoder = _Conditional(columns, classes, hidden, columns)
         self.critic = _Conditional(columns, classes, hidden, 1)
-        self.descents = {net: _Descent([net], lr, steps, (0.5, 0.9)) for net in (self.critic, self.decoder)}
+        self.optimisers = {net: _DecayingAdam([net], lr, steps, (0.5, 0.9)) for net in (self.critic, self.decoder)}
 
     def sample(self, classes: Tensor) -> Tensor:
         # Whitened rows look like noise to begin with, so the network learns only a correction to it.
@@ -86,12 +88,14 @@ class _GAN:
         # With one critic step to each of the generator's, a penalty towards slope 0 converges where 1 does not.
         penalty = 0.1 * slope.square().sum(dim=1)
         on_fake, on_real = self.critic(fake.detach(), classes), self.critic(rows, classes)
-        self.descents[self.critic].step(softplus(on_fake).mean() + softplus(-on_real).mean() + penalty.mean())
-        self.descents[self.decoder].step(softplus(-self.critic(fake, classes)).mean())
+        self.optimisers[self.critic].step(softplus(on_fake).mean() + softplus(-on_real).mean() + penalty.mean())
+        self.optimisers[self.decoder].step(softplus(-self.critic(fake, classes)).mean())
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _GenerativeOverSampler(BaseEstimator):
+    """What the VAE and the GAN oversampler share: imbalanced-learn's interface, and the training loop."""
+
     sampling_strategy: Any = "auto"
     random_state: Any = None
     steps: int = 600
@@ -127,7 +131,7 @@ class _GenerativeOverSampler(BaseEstimator):
         self.sample_indices_ = np.arange(len(y))
         if not wanted:
             return X.copy()
-        space = Space(x, cardinalities)
+        space = DistanceSpace(x, cardinalities)
         real = [space.encode(x[rows]) for rows, _ in wanted]
         made = self._generate(real, [count for _, count in wanted])
         source = np.concatenate([rows[nearest(*pair)] for (rows, _), *pair in zip(wanted, made, real, strict=True)])

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def kind(sampler: Any) -> str:
-    """Whether it is "over-sampling", "under-sampling" or "clean-sampling". imbalanced-learn has no public tag."""
+    """A sampler's kind: "over-sampling", "under-sampling" or "clean-sampling". imbalanced-learn has no public tag."""
     return getattr(sampler, "sampling_type", None) or getattr(sampler, "_sampling_type", "own")
 
 

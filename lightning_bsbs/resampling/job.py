@@ -17,17 +17,19 @@ from lightning_bsbs.errors import UsageError
 from lightning_bsbs.resampling import planning
 from lightning_bsbs.resampling.cleaners import clean
 from lightning_bsbs.resampling.internals import kind
-from lightning_bsbs.resampling.rows import Resampled, Space, find, nearest, require_finite
+from lightning_bsbs.resampling.rows import DistanceSpace, Resampled, find, nearest, require_finite
 from lightning_bsbs.resampling.specs import BaggedSMOTE, Step
-from lightning_bsbs.resampling.tracing import cluster_members, oversample
+from lightning_bsbs.resampling.tracing import nearest_in_cluster, oversample
 
-Made = list[tuple[np.ndarray, np.ndarray]]
+SyntheticBatches = list[tuple[np.ndarray, np.ndarray]]
 """Batches of synthetic rows, still encoded, each with its rows' sources."""
 
 
 class Job:
+    """One step of a chain, ready to run on the rows `x`. Without a `space`, the sampler sees them as they are."""
+
     def __init__(
-        self, step: Step, x: np.ndarray, y: np.ndarray, space: Space | None, names: list[str], seed: int
+        self, step: Step, x: np.ndarray, y: np.ndarray, space: DistanceSpace | None, names: list[str], seed: int
     ) -> None:
         self.step, self.x, self.y, self.space, self.names = step, x, y, space, names
         own_seed = getattr(step.sampler, "random_state", None)
@@ -38,9 +40,11 @@ class Job:
         self.sizes, self.notes = planning.goals(step, self.counts, names)
 
     def seconds(self, width: int) -> float:
+        """The estimated time of `run`, for rows of this encoded width."""
         return planning.cost(self.sampler, self.counts, self.counts if self.sizes is None else self.sizes, width)[0]
 
     def run(self) -> Resampled:
+        """Resample, with a note for each setting that had to be adapted."""
         kept, made = self._dispatch()
         source = _joined([source for _, source in made], self.y[:0])
         x = _joined([z for z, _ in made], np.empty((0, self.x.shape[1]), np.float32))
@@ -51,7 +55,7 @@ class Job:
         notes = [f"{self.step}: {note}." for note in dict.fromkeys(self.notes)]
         return Resampled(kept, x.reshape(len(y), self.x.shape[1]), y, source, notes)
 
-    def _dispatch(self) -> tuple[np.ndarray, Made]:
+    def _dispatch(self) -> tuple[np.ndarray, SyntheticBatches]:
         if isinstance(self.sampler, BaggedSMOTE):
             return self._bag()
         goals = {} if self.sizes is None else self._changes(self.sizes)
@@ -72,10 +76,10 @@ class Job:
             try:
                 return self._cluster(goals) if isinstance(self.sampler, ClusterCentroids) else (self._select(goals), [])
             except ValueError as error:
-                self.notes.append(f"it cannot run on these rows ({_gist(error)})")
+                self.notes.append(f"it cannot run on these rows ({_first_sentence(error)})")
                 return np.arange(len(self.y)), []
 
-    def _grow(self, sampler: Any, goals: dict[int, int]) -> tuple[np.ndarray, Made]:
+    def _grow(self, sampler: Any, goals: dict[int, int]) -> tuple[np.ndarray, SyntheticBatches]:
         """Synthesise rows, and repeat real ones for whatever the sampler cannot make."""
         varied = {label: goal for label, goal in goals.items() if self._varies(label)}
         if hasattr(sampler, "k_neighbors") or isinstance(sampler, ADASYN):
@@ -107,7 +111,7 @@ class Job:
                 else:
                     z, source = oversample(attempt, self.z, self.y)
             except (RuntimeError, ValueError, OverflowError) as error:
-                why = _gist(error)
+                why = _first_sentence(error)
                 continue
             if change and len(z):
                 self.notes.append(f"it could not place {need:,} rows of class '{name}' ({why}), so {change}")
@@ -121,6 +125,7 @@ class Job:
                 return
 
     def _attempts(self, sampler: Any, label: int) -> Iterator[tuple[Any, str]]:
+        """The samplers to try in turn for one class, each with the words that tell the user of the change."""
         yield clone(sampler), ""
         if isinstance(sampler, KMeansSMOTE):
             share = float(self.counts[label] / len(self.y))
@@ -130,7 +135,8 @@ class Job:
             yield relaxed.set_params(density_exponent=2), f"{change}, and density_exponent 2"
         yield SMOTE(random_state=self.seed), "plain SMOTE made them"
 
-    def _bag(self) -> tuple[np.ndarray, Made]:
+    def _bag(self) -> tuple[np.ndarray, SyntheticBatches]:
+        """The real and the synthetic rows of one bag of SMOTEBagging."""
         largest, present = self.counts.max(), np.flatnonzero(self.counts)
         drawn = np.where(self.counts == largest, largest, max(1, round(self.sampler.rate * largest)))
         goals = self._changes(np.where(self.counts > 0, self.counts + largest - drawn, 0))
@@ -139,6 +145,7 @@ class Job:
         return np.concatenate([*bootstraps, repeats]), made
 
     def _select(self, goals: dict[int, int]) -> np.ndarray:
+        """The indices of the rows that an undersampler or a cleaner keeps."""
         if isinstance(self.sampler, NearMiss):
             rarest, least = self.counts[self.counts > 0].min(), self.counts[list(goals)].min()
             self._limit(self.sampler, f"a class has {rarest} rows", n_neighbors=rarest)
@@ -153,7 +160,7 @@ class Job:
         self.sampler.fit_resample(self.z, self.y)
         return np.unique(self.sampler.sample_indices_)
 
-    def _cluster(self, goals: dict[int, int]) -> tuple[np.ndarray, Made]:
+    def _cluster(self, goals: dict[int, int]) -> tuple[np.ndarray, SyntheticBatches]:
         kept, made = [np.flatnonzero(~np.isin(self.y, list(goals)))], []
         for label, goal in goals.items():
             seen = self._alone(label)
@@ -163,10 +170,10 @@ class Job:
                 kept.append(seen[find(out[labels == label], z[:-1])])
             else:
                 centroids = out[labels == label].astype(np.float32)
-                made.append((centroids, seen[cluster_members(self.sampler.estimator_, centroids, z[:-1])]))
+                made.append((centroids, seen[nearest_in_cluster(self.sampler.estimator_, centroids, z[:-1])]))
         return np.sort(np.concatenate(kept)), made
 
-    def _call_unknown(self) -> tuple[np.ndarray, Made]:
+    def _call_unknown(self) -> tuple[np.ndarray, SyntheticBatches]:
         """Tell real rows from synthetic ones by their values, since a user's resampler says nothing else."""
         out, labels = (np.asarray(part) for part in self.sampler.fit_resample(self.z.copy(), self.y.copy())[:2])
         if labels.ndim != 1 or out.shape != (len(labels), self.z.shape[1]) or not np.isin(labels, self.y).all():
@@ -207,6 +214,7 @@ class Job:
         return kept.astype(np.int64, copy=False)
 
     def _limit(self, sampler: Any, why: str, **limits: int) -> None:
+        """Lower each of the sampler's settings to its limit, and note `why`."""
         for name, limit in limits.items():
             if isinstance(value := getattr(sampler, name, None), Integral) and int(value) > limit:
                 sampler.set_params(**{name: int(limit)})
@@ -231,6 +239,7 @@ class Job:
 
     @cached_property
     def z(self) -> np.ndarray:
+        """The rows as the sampler sees them."""
         return self._encode(self.x)
 
 
@@ -249,7 +258,7 @@ def _seeded(sampler: Any, seed: int) -> Any:
     return copy.set_params(**dict.fromkeys(unset, seed))
 
 
-def _gist(error: Exception) -> str:
+def _first_sentence(error: Exception) -> str:
     """The error's first sentence, without imbalanced-learn's advice or its class codes."""
     return re.sub(r" of class \d+", "", str(error).split(". ")[0].rstrip("."))
 

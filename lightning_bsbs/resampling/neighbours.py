@@ -10,9 +10,9 @@ from sklearn.neighbors import NearestNeighbors
 
 TILE = 1024
 ROWS_A_THREAD = 1024
-"""Asked for fewer, scikit-learn shares out its work in another way, and so breaks ties in another way."""
+"""The fewest rows for each thread in a query. With fewer, scikit-learn splits its work and breaks ties otherwise."""
 ROUNDING = 4e-6
-"""More than the error of a squared distance, as a share of it and the row's squared length together."""
+"""A bound on the error of a squared distance, as a share of it and the row's squared length together."""
 
 
 class Neighbours:

@@ -17,7 +17,7 @@ TINY = 20
 LEAST_KEPT = 50
 MAX_SECONDS = 3600
 MANY_ROWS, FEW_COLUMNS = 10_000, 8
-"""With fewer rows any search is quick, and with so few columns scikit-learn's tree is the quickest."""
+"""Where `cleaners` takes over. With fewer rows any search is quick, and with so few columns scikit-learn's tree is."""
 EDITORS = (
     "EditedNearestNeighbours",
     "RepeatedEditedNearestNeighbours",
@@ -145,6 +145,7 @@ def cost(sampler: Any, counts: np.ndarray, sizes: np.ndarray, width: int) -> tup
 
 
 def refuse_if_too_big(step: Step, seconds: float, memory: float) -> None:
+    """Refuse a step that would take over an hour, or more memory than is free."""
     if memory > 2**27 and memory > (free := free_memory()):
         reason = f"need about {memory / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free"
     elif seconds > MAX_SECONDS:

@@ -25,12 +25,11 @@ class Resampled:
     """Each setting that was adapted, and why a ratio was missed or nothing changed."""
 
 
-class Space:
-    """Standardised numbers, with any two categories as far apart as two typical numbers.
+class DistanceSpace:
+    """The space in which resamplers measure distance: standardised numbers, and categories as far apart as numbers.
 
-    `cardinalities` gives each column's number of categories, 0 for a number. Without it, two-valued
-    columns are categories.
-    Unless `scaled`, resamplers see the columns as they are.
+    `cardinalities` gives each column's number of categories, 0 for a number. Without it, two-valued columns are
+    categories. Unless `scaled`, resamplers see the columns as they are.
     """
 
     def __init__(self, x: np.ndarray, cardinalities: Sequence[int] | None, scaled: bool = True) -> None:
@@ -52,6 +51,7 @@ class Space:
             self.centre[:], self.scale[:] = 0, 1
 
     def encode(self, x: np.ndarray) -> np.ndarray:
+        """The rows as points of this space: the numbers first, and then a vector for each category."""
         codes = [
             _codebook(self.cardinalities[j]).take(x[:, j].astype(np.intp), axis=0)
             for j in np.flatnonzero(self.cardinalities)
@@ -88,6 +88,7 @@ def width(columns: int, cardinalities: Sequence[int] | None) -> int:
 
 
 def require_finite(x: np.ndarray, who: str) -> None:
+    """Refuse rows with a NaN or an infinity, naming `who` needs them finite."""
     with np.errstate(all="ignore"):
         suspect = x.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", x))
     if suspect and len(bad := np.argwhere(~np.isfinite(x))):
@@ -133,9 +134,9 @@ def _two_valued(x: np.ndarray) -> np.ndarray:
     return ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
 
 
-def _codebook(cardinalities: int) -> np.ndarray:
+def _codebook(cardinality: int) -> np.ndarray:
     """One-hot rows, or for many categories random unit vectors, which are nearly as evenly spaced."""
-    if cardinalities <= MAX_ONE_HOT:
-        return np.eye(cardinalities, dtype=np.float32)
-    vectors = np.random.default_rng(0).standard_normal((cardinalities, MAX_ONE_HOT), np.float32)
+    if cardinality <= MAX_ONE_HOT:
+        return np.eye(cardinality, dtype=np.float32)
+    vectors = np.random.default_rng(0).standard_normal((cardinality, MAX_ONE_HOT), np.float32)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -86,6 +86,7 @@ def classes() -> dict[str, str]:
 
 
 def names() -> list[str]:
+    """Every name by which a resampler can be asked for."""
     return [*_SHORT, *classes()]
 
 

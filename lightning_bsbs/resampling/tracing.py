@@ -17,7 +17,7 @@ from lightning_bsbs.resampling.rows import find, nearest
 def oversample(sampler: Any, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that the sampler adds, and the index of each one's source. SMOTE variants must grow one class only."""
     label, goal = next(iter(sampler.sampling_strategy.items()))
-    members = np.flatnonzero(y == label)
+    class_rows = np.flatnonzero(y == label)
     watched = watch_starts(sampler)
     if watch_adasyn := isinstance(sampler, ADASYN) and isinstance(sampler.n_neighbors, int):
         sampler.set_params(n_neighbors=_FirstSearch(n_neighbors=sampler.n_neighbors + 1))
@@ -27,18 +27,18 @@ def oversample(sampler: Any, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
     if hasattr(sampler, "sample_indices_"):
         return new, sampler.sample_indices_[len(z) :]
     starts = [
-        members[rows if len(pool) == len(members) else find(pool, z[members])[rows]]
+        class_rows[rows if len(pool) == len(class_rows) else find(pool, z[class_rows])[rows]]
         for pool, rows in watched
         if isinstance(pool, np.ndarray)
     ]
     if watch_adasyn:  # its rows come in the order of their sources, in proportion to each one's foreign neighbours
         foreign = (y[sampler.nn_.found_[:, 1:]] != label).mean(axis=1)
-        starts = [np.repeat(members, np.rint(foreign / foreign.sum() * (goal - len(members))).astype(int))]
-    source = np.concatenate([members[:0], *starts])
-    return new, source if len(source) == len(new) else members[nearest(new, z[members])]
+        starts = [np.repeat(class_rows, np.rint(foreign / foreign.sum() * (goal - len(class_rows))).astype(int))]
+    source = np.concatenate([class_rows[:0], *starts])
+    return new, source if len(source) == len(new) else class_rows[nearest(new, z[class_rows])]
 
 
-def cluster_members(clusterer: Any, centroids: np.ndarray, z: np.ndarray) -> np.ndarray:
+def nearest_in_cluster(clusterer: Any, centroids: np.ndarray, z: np.ndarray) -> np.ndarray:
     """For each centroid, the nearest row of its own cluster."""
     source = np.full(len(centroids), -1)
     if (cluster := getattr(clusterer, "labels_", None)) is not None:

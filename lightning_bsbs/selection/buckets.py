@@ -18,7 +18,7 @@ from torch import Tensor
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.rule import Plan, Rule
 from lightning_bsbs.selection.sampler import BSBSSampler, key, seeded
-from lightning_bsbs.selection.schedule import Schedule, Share
+from lightning_bsbs.selection.schedule import Schedule, StepShare
 from lightning_bsbs.support.processes import interleave, once, world
 
 
@@ -81,7 +81,7 @@ class BucketSampler(BSBSSampler):
 
 
 class BucketSchedule(Schedule):
-    """One member's schedule, whose places `bounds` cuts into batches. A step gives one batch to each process."""
+    """One member's schedule, cut into a batch sampler's batches at `bounds`. A step gives one to each process."""
 
     def __init__(self, group: Callable[[np.ndarray, int], list[list[int]]], *args: Any, **options: Any) -> None:
         self.group = group
@@ -95,20 +95,20 @@ class BucketSchedule(Schedule):
     def end(self) -> int:
         return self.bounds[-1]
 
-    def share(self, low: int) -> Share:
+    def share(self, low: int) -> StepShare:
         first = bisect_left(self.bounds, low)
         cuts = [bound - low for bound in self.bounds[first : first + self.size + 1]]
         idle = self.rank + 1 >= len(cuts)
         start, stop = cuts[:2] if idle else cuts[self.rank : self.rank + 2]
-        return Share(cuts[-1], slice(start, stop), stop - start, idle)
+        return StepShare(cuts[-1], slice(start, stop), stop - start, idle)
 
-    def alike(self, share: Share) -> int:
+    def alike(self, share: StepShare) -> int:
         return 1
 
     def steps_done(self) -> int:
         return ceil(bisect_left(self.bounds, self.cursor) / self.size)
 
-    def gather(self, held: Sequence[tuple[Share, Tensor]]) -> np.ndarray:
+    def gather(self, held: Sequence[tuple[StepShare, Tensor]]) -> np.ndarray:
         steps = []
         for share, losses in held:
             steps.append(losses.new_zeros(share.places))

@@ -20,8 +20,8 @@ NO_SAMPLER = (
 )
 
 
-class Gathering(DataLoader):
-    """The same batches of tensors in memory, without fetching and stacking them row by row."""
+class TensorLoader(DataLoader):
+    """A `DataLoader` for tensors in memory. It indexes each batch at once, rather than stacking it row by row."""
 
     def __iter__(self) -> Iterator[list[Tensor]]:  # type: ignore[override]
         assert self.batch_sampler is not None
@@ -34,7 +34,7 @@ def followable(loader: DataLoader) -> DataLoader:
     plain = type(loader) is DataLoader and loader.collate_fn is default_collate and loader.batch_sampler is not None
     if plain and not (loader.num_workers or loader.pin_memory) and holds_tensors(loader.dataset):
         loader = copy(loader)
-        loader.__class__ = Gathering
+        loader.__class__ = TensorLoader
     return loader
 
 
@@ -55,6 +55,7 @@ def _with_own_sampler(loader: DataLoader) -> DataLoader:
 
 
 def _held_by(holder: object, depth: int = 3) -> BSBSSampler | None:
+    """The `BSBSSampler` that the object is, or holds in its attributes up to this depth."""
     if isinstance(holder, BSBSSampler):
         return holder
     parts = getattr(holder, "__dict__", {}).values() if depth else ()

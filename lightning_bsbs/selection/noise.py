@@ -19,9 +19,9 @@ class Noise:
     """Noise on the training rows, from the second epoch on. Categories are left alone.
 
     Args:
-        std: Its standard deviation, as a share of each feature's own, or of the value where it multiplies.
+        std: The standard deviation, as a share of each feature's own, or of the value where it multiplies.
         probability: The chance that a feature of a row is touched.
-        kind: Its distribution.
+        kind: The noise's distribution.
         multiply: Use `x + x * noise`, as the authors' code does, in place of `x + noise`.
         clean: Which rows get none: a random fifth, none of them, or the extra copies of hard rows. The last is the
             paper's text. It teaches the network that a clean row is a hard one, and can ruin the model.
@@ -55,6 +55,7 @@ class Noise:
         return x
 
     def values(self, size: int) -> np.ndarray:
+        """So many random values of this noise, 0 where a feature is left alone. They are the same at every call."""
         rng = np.random.default_rng(0)
         if self.kind == "uniform":
             values = rng.uniform(-(3**0.5), 3**0.5, size)
@@ -72,7 +73,10 @@ class NoiseBank:
     """
 
     def __init__(self, noise: Noise, like: Tensor, spread: Tensor | None) -> None:
-        """`spread` is each feature's standard deviation, 0 for a category; without it each batch gives its own."""
+        """Draw noise for batches `like` this one.
+
+        `spread` is each feature's standard deviation, 0 for a category. Without it each batch gives its own.
+        """
         self.noise, self.shape, self.width = noise, like.shape[1:], like[0].numel()
         values = np.concatenate([np.zeros(self.width), noise.values(BANK + self.width)])
         self.windows = torch.from_numpy(values).to(like).unfold(0, self.width, 1)
@@ -96,6 +100,7 @@ class NoiseBank:
         return noise if self.scale is None else noise.mul_(self.scale)
 
     def apply(self, x: Tensor, noise: Tensor) -> None:
+        """Add noise from `draw` to the batch `x`, in place."""
         if self.scale is None:
             noise = noise * self._scale(spread_of(x))
         if self.noise.multiply:

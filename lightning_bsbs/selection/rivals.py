@@ -16,7 +16,7 @@ class OnlineBatchSelection(Rule):
 
     Args:
         pressure: How many times likelier the hardest row is than the easiest, at the start.
-        final_pressure: The same at the end of a run of known length.
+        final_pressure: The pressure at the end of a run of known length.
         refreshes: How often the ranks are refreshed in an epoch.
     """
 

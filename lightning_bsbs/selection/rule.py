@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Gives the present class probabilities and last hidden features of some rows."""
 
 
 @dataclass
@@ -18,8 +19,9 @@ class History:
     """Each row's loss when it was last in a batch, before any weight; NaN until then."""
     labels: np.ndarray | None = None
     epoch: int = 0
-    """Starting losses count as an epoch gone by, here and in `epochs`."""
+    """The number of the epoch, from 0. Starting losses count as an epoch gone by, here and in `epochs`."""
     part: int = 0
+    """Which of the epoch's plans is being made, from 0."""
     epochs: int | None = None
     """The length of the run, or None where it is open-ended."""
     batch_size: int = 1
@@ -39,11 +41,12 @@ class Plan:
     rows: np.ndarray
     weights: np.ndarray | None = None
     extra: np.ndarray | None = None
-    """Marks the added copies of hard rows, which the paper keeps free of noise."""
+    """A mask of the added copies of hard rows, which the paper keeps free of noise."""
     figures: dict[str, float] = field(default_factory=dict)
     """What the rule wants TensorBoard to show."""
 
     def first(self, count: int) -> Plan:
+        """The plan for the first `count` rows only."""
         weights, extra = (None if own is None else own[:count] for own in (self.weights, self.extra))
         return Plan(self.rows[:count], weights, extra, self.figures)
 
@@ -52,7 +55,7 @@ class Rule(ABC):
     """A selection rule. It holds settings only, so that one object serves any number of members and runs."""
 
     lag: ClassVar[int] = 16
-    """A part is planned this many steps before it starts, so that a loader's prefetching cannot change it."""
+    """How many steps before its start a plan is made, so that a loader's prefetching cannot change it."""
 
     def parts(self, history: History) -> int:
         """How many plans make an epoch."""
@@ -64,7 +67,7 @@ class Rule(ABC):
 
     @abstractmethod
     def plan(self, history: History, size: int, rng: np.random.Generator) -> Plan:
-        """The next `size` rows."""
+        """The plan for the next `size` rows."""
 
 
 @dataclass

@@ -38,7 +38,7 @@ class BSBSSampler(DistributedSampler):
             datasets with `targets`.
         losses: Each row's loss under an earlier or cheaper model, so that selection starts at once. It should be the
             loss that you train with, from a model that had not seen the row. NaN stands for an unknown one.
-        seed: By default, that of `seed_everything`.
+        seed: The seed of the shuffles and plans. By default, that of `seed_everything`.
     """
 
     given_seed: int | None = None
@@ -74,6 +74,7 @@ class BSBSSampler(DistributedSampler):
             self.classes, self.labels = classes.tolist(), codes.astype(np.min_scalar_type(len(classes)))
 
     def all_members(self) -> Sequence[Member]:
+        """The members whose rows this sampler draws. For a user's own module there is one, with all rows."""
         seed = agreed_seed() if self.given_seed is None else int(self.given_seed)
         return [Member(np.arange(self.length, dtype=np.int32), seed, losses=self.losses)]
 
@@ -102,7 +103,7 @@ class BSBSSampler(DistributedSampler):
             self._offered = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Does nothing: Lightning calls it after the first epoch has begun to load."""
+        """Do nothing, since Lightning calls this after the first epoch has begun to load."""
 
     def __len__(self) -> int:
         return ceil(self.length / world()[1]) if self._offered is None else len(self._offered)
@@ -111,6 +112,7 @@ class BSBSSampler(DistributedSampler):
         yield from chain.from_iterable(self.batches()) if self._offered is None else self._offered
 
     def batches(self) -> Iterator[list[int]]:
+        """The row indices of each of this process's batches."""
         for draw in self.draws():
             if self.driven:  # so that augmentation in this process is the same after a resume
                 torch.default_generator.manual_seed(draw.seed)
@@ -155,7 +157,7 @@ class MemberSampler(BSBSSampler):
 
 
 def key(*parts: int) -> int:
-    """A 32-bit seed. Python's hash of integers is the same in every process."""
+    """A 32-bit seed made of some integers. Python's hash of integers is the same in every process."""
     return hash(parts) % 2**32
 
 
@@ -185,6 +187,7 @@ def _starting_losses(losses: ArrayLike | Tensor, rows: int) -> np.ndarray:
 
 
 def require_map_style(dataset: Any) -> None:
+    """Refuse a dataset that is iterable-style or empty."""
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise UsageError(
             f"{type(dataset).__name__} is an iterable dataset. Selection picks rows by index, so it needs a map-style "

@@ -17,30 +17,32 @@ from lightning_bsbs.selection.rule import History, Plan, Rule
 from lightning_bsbs.support.processes import interleave, world
 
 MemberProbe = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Gives one member's present class probabilities and last hidden features for some rows."""
 
 
 @dataclass
 class Member:
-    """One network's share of the data."""
+    """The rows, seed and weights of one member: one of the networks that train side by side."""
 
     rows: np.ndarray
-    """Its rows, as indices into the dataset that all members share. A row may be listed twice."""
+    """The member's rows, as indices into the dataset that all members share. A row may be listed twice."""
     seed: int
     weights: np.ndarray | None = None
     losses: np.ndarray | None = None
     """The loss of each of its `rows` under an earlier or cheaper model, or NaN, so that selection starts at once."""
 
 
-class Share(NamedTuple):
+class StepShare(NamedTuple):
     """What this process trains of one step."""
 
     places: int
     """How many places the step covers, over all processes."""
     own: slice
+    """Which of the step's places this process takes."""
     rows: int
-    """How many places `own` picks of them."""
+    """How many places `own` picks."""
     idle: bool = False
-    """No batch is left for this process. It loads another's, with no weight, since DDP needs all to take the step."""
+    """Whether no batch is left for this process. It then loads another's, with no weight, as DDP needs all to step."""
 
 
 class Schedule:
@@ -62,7 +64,7 @@ class Schedule:
         probe: MemberProbe | None = None,
         epochs: int | None = None,
     ) -> None:
-        """`step` is the number of places that one batch covers, over all processes. `epochs` is the run's length."""
+        """Start the first epoch. One batch covers `step` places, over all processes. `epochs` is the run's length."""
         self.rules, self.length, self.step = rules, length, step
         self.rank, self.size = world()
         self.labels, self.probe, self.epochs = labels, probe, epochs
@@ -104,12 +106,12 @@ class Schedule:
         """The place at which the loader's batches end."""
         return self.length
 
-    def share(self, low: int) -> Share:
-        """The step that starts at place `low`. The processes take turns row by row."""
+    def share(self, low: int) -> StepShare:
+        """This process's share of the step that starts at place `low`. The processes take turns row by row."""
         rows = min(self.step // self.size, max(ceil((self.length - low) / self.size), self.least_rows))
-        return Share(rows * self.size, slice(self.rank, None, self.size), rows)
+        return StepShare(rows * self.size, slice(self.rank, None, self.size), rows)
 
-    def alike(self, share: Share) -> int:
+    def alike(self, share: StepShare) -> int:
         """How many steps from the cursor on are planned, and shaped as the first."""
         return int(min(self.planned, self.length) - self.cursor) // share.places
 
@@ -150,8 +152,8 @@ class Schedule:
         """The dataset's row for each slot or filler."""
         return self.rows.take(np.where(slots < 0, ~slots, slots))
 
-    def gather(self, held: Sequence[tuple[Share, Tensor]]) -> np.ndarray:
-        """From this process's losses in some steps to those of all processes, as `[members, places]`."""
+    def gather(self, held: Sequence[tuple[StepShare, Tensor]]) -> np.ndarray:
+        """The losses of all processes, `[members, places]`, from those that this process has `held` for some steps."""
         members, steps = len(self.members), [losses for _, losses in held]
         losses = torch.cat(steps)[None] if members == 1 else torch.cat([one.view(members, -1) for one in steps], 1)
         return interleave(losses.float().cpu().numpy())
@@ -169,7 +171,7 @@ class Schedule:
         self.loss_sums += losses.sum(1, np.float64, where=good), good.sum(1)
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values. Every loss up to the cursor must have been recorded."""
+        """The schedule as tensors and plain values. Every loss up to the cursor must have been recorded."""
         histories = [_saved_history(history) for history in self.histories]
         state = {name: _saved(getattr(self, name)) for name in _SAVED}
         return state | {"histories": histories, "sizes": np.diff(self.starts).tolist()}
@@ -205,7 +207,7 @@ class Schedule:
         return start - lag * self.step
 
     def _place(self, rows: int, position: Any) -> Any:
-        """A member with too few rows to reach the last step spreads them evenly over all steps."""
+        """The place of a position in a member's plan. A member with too few rows spreads them evenly over all steps."""
         return position if rows > (self.length - 1) // self.step * self.step else position * self.length // rows
 
     def _write(self, index: int, low: int, plan: Plan) -> None:

@@ -63,7 +63,7 @@ class SpacedRepetition(Rule):
 
 
 def _hardness(loss: np.ndarray) -> np.ndarray:
-    """From 0 to 1, whatever the scale: the root of the loss, which bounds the gradient of any smooth one.
+    """Each row's hardness, from 0 to 1 at any scale: the root of its loss, which bounds a smooth loss's gradient.
 
     It is full from half the loss-weighted mean on. For a cross-entropy that is about where a row is misclassified.
     """
@@ -74,7 +74,7 @@ def _hardness(loss: np.ndarray) -> np.ndarray:
 
 
 def _guessed(hardness: np.ndarray, seen: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each row with no loss yet, the mean of its class, or at the very start the class's rarity."""
+    """The hardness, with a guess for each row that has no loss yet: its class's mean, or at first its rarity."""
     if seen.all():
         return hardness
     if seen.any():

@@ -10,20 +10,20 @@ from torch import Tensor
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.noise import Noise, NoiseBank
 from lightning_bsbs.selection.sampler import key
-from lightning_bsbs.selection.schedule import Schedule, Share
+from lightning_bsbs.selection.schedule import Schedule, StepShare
 
 HELD_STEPS = 512
-"""Losses stay on their device for up to this many steps, since fetching them stalls a GPU."""
-BLOCK = 2**18
-"""Weights and noise are made ready for as many steps as fit into this many numbers. One by one, they would cost a
-tenth of a small network's step."""
+"""The most steps for which losses stay on their device. Fetching them stalls a GPU."""
+PREPARED_NUMBERS = 2**18
+"""How many numbers of weights or noise are made ready at once. Step by step, they would cost a tenth of a small
+network's step."""
 
 
 class Steps:
-    """This process's side of a schedule."""
+    """Follows a schedule in this process: it seeds and noises each step, weights its losses and records them."""
 
     def __init__(self, schedule: Schedule, noise: Noise | None, noised: Sequence[bool]) -> None:
-        """`noised` says which members get the `noise`."""
+        """Follow the `schedule`. `noised` says which members get the `noise`."""
         self.schedule = schedule
         self.noise, self.owns_batches = noise, False
         self.spread: Tensor | None = None
@@ -32,9 +32,9 @@ class Steps:
         """What the tensor that got this step's noise was before."""
         self.bank: NoiseBank | None = None
         self.ready: dict[str, dict[tuple[int, int], Any]] = {"weights": {}, "noise": {}}
-        self.held: list[tuple[Share, Tensor]] = []
+        self.held: list[tuple[StepShare, Tensor]] = []
         self.losses: Tensor | None = None
-        self.share = Share(0, slice(0), 0)
+        self.share = StepShare(0, slice(0), 0)
         self.proven = self.bypassed = False
         """Whether a backward pass has gone through the weighted loss, and whether one has gone past it."""
 
@@ -97,14 +97,14 @@ class Steps:
         schedule, stride = self.schedule, self.share.places
         epoch, low = schedule.epoch, schedule.cursor
         if (epoch, low) not in self.ready[name]:
-            count = max(1, min(BLOCK // numbers, HELD_STEPS, schedule.alike(self.share)))
+            count = max(1, min(PREPARED_NUMBERS // numbers, HELD_STEPS, schedule.alike(self.share)))
             self.ready[name] = {
                 (epoch, low + i * stride): item for i, item in enumerate(make(low, low + count * stride))
             }
         return self.ready[name][epoch, low]
 
     def _mine(self, places: np.ndarray) -> Tensor:
-        """From `[members, places]` to this process's `[steps, members * rows]`."""
+        """This process's part of a `[members, places]` array, as `[steps, members * rows]`."""
         steps = places.reshape(len(places), -1, self.share.places)[..., self.share.own].swapaxes(0, 1)
         return torch.from_numpy(steps.reshape(len(steps), -1).copy())
 

@@ -16,5 +16,5 @@ def hashes_of(x: np.ndarray) -> np.ndarray:
     """A hash of each row, as far as float32 tells rows apart."""
     x = x.reshape(len(x), prod(x.shape[1:]))
     factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) | 1
-    blocks = np.array_split(x, 1 + x.size // 2**20)
-    return np.concatenate([block.astype(np.float32).view(np.int32) @ factors for block in blocks])
+    chunks = np.array_split(x, 1 + x.size // 2**20)
+    return np.concatenate([chunk.astype(np.float32).view(np.int32) @ factors for chunk in chunks])

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if the block ends without an error."""
+    """A path to write to, which takes the place of `path` if the `with` block ends without an error."""
     path = Path(path)
     draft = path.with_name(f".{uuid4().hex[:8]}.part.{path.name}")  # it keeps the suffix, which may choose the format
     try:

@@ -66,7 +66,7 @@ def inputs_in_memory(dataset: Any) -> np.ndarray | None:
 
 
 def holds_tensors(dataset: Any) -> bool:
-    """Whether its rows are plain slices of tensors. A subclass may do anything to them."""
+    """Whether a dataset's rows are plain slices of tensors. A subclass may do anything to them."""
     if type(dataset) is Subset:
         return holds_tensors(dataset.dataset)
     if type(dataset) is ConcatDataset:

@@ -1,4 +1,4 @@
-"""A private folder of slow results, found again by their content. Losing it only costs time."""
+"""The cache folder, and slow results in it, as one `.npz` file each. Losing them only costs time."""
 
 import os
 from collections.abc import Callable
@@ -14,7 +14,7 @@ MAX_BYTES = 2 * 2**30
 
 
 def cache_dir() -> Path | None:
-    """`$BSBS_CACHE`, or else `lightning-bsbs` in the user's cache folder. None if `BSBS_CACHE` is empty: no caching."""
+    """The cache folder: `$BSBS_CACHE`, or `lightning-bsbs` in the user's own. None if `BSBS_CACHE` is empty."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "lightning-bsbs")
     if not (chosen := os.environ.get("BSBS_CACHE", default)):
         return None
@@ -54,6 +54,7 @@ def _store(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _forget_oldest(folder: Path) -> None:
+    """Delete the least recently used files until the rest fit into `MAX_BYTES`."""
     entries = [(path.stat(), path) for path in folder.glob("*.npz")]
     total = 0
     for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

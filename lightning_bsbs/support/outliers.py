@@ -8,7 +8,7 @@ import pandas as pd
 from lightning_bsbs.support.arrays import namespace
 
 WILD_BEYOND = 30
-"""How many times farther from the middle than most of a column's different values."""
+"""A value is wild if it is so many times farther from the middle than most of its column's different values."""
 
 
 def usual_range(values: np.ndarray) -> list[float]:
@@ -34,6 +34,7 @@ def far_outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def wild_values(values: np.ndarray) -> np.ndarray:
+    """A mask of the values that lie far outside their column's usual range."""
     finite = values[np.isfinite(values)]
     return far_outside(values, *usual_range(finite)) if len(finite) else np.zeros(len(values), bool)
 

@@ -15,7 +15,7 @@ _alone = False
 
 
 def join(processes: int | None) -> None:
-    """Take part in a Trainer's run. One of a single process ignores the group that an earlier run has left."""
+    """Note how many processes the Trainer has. A run of one ignores the process group that an earlier run has left."""
     global _alone
     _alone = processes == 1
 
@@ -63,5 +63,5 @@ def interleave(shard: np.ndarray, total: int | None = None) -> np.ndarray:
 
 @cache
 def _patient_group(everyone: object) -> Any:
-    """The job's own group gives up after half an hour, and resampling may take longer. A death still ends the wait."""
+    """A process group that waits for days: resampling may outlast the usual half hour. A death still ends the wait."""
     return dist.new_group(backend="gloo", timeout=timedelta(days=7))

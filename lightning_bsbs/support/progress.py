@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SHOWN_AFTER, LINE_EVERY = 2.0, 10.0
-"""Seconds. Where the output is no terminal, a line now and then takes the place of the bar."""
+"""The seconds before anything shows, and between the lines that replace the bar where there is no terminal."""
 
 
 @contextmanager
@@ -40,6 +40,7 @@ def progress(label: str | None) -> Iterator[Callable[[float], None]]:
 
 
 def about(seconds: float) -> str:
+    """A rough duration in words, such as "about 3 minutes"."""
     if seconds < 100:
         return f"about {seconds:.0f} s"
     return f"about {seconds / 60:.0f} minutes" if seconds < 6000 else f"about {seconds / 3600:.1f} hours"

@@ -1,4 +1,8 @@
-"""A vector for each text or image, found again by its content. Losing it only costs time."""
+"""A cached vector for each text or image, found again by its content. Losing it only costs time.
+
+Vectors are many and small, so they lie in SQLite, which finds a few among millions at once. The large arrays of
+`cache.remember` are quicker to write and read as files.
+"""
 
 import sqlite3
 from collections import OrderedDict
@@ -21,10 +25,12 @@ class RowCache:
     _lock = Lock()
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        """The vectors of those keys that are cached."""
         with self._lock:
             return {key: self._kept[key] for key in keys if key in self._kept}
 
     def put(self, vectors: dict[bytes, np.ndarray]) -> None:
+        """Cache the vectors, and forget the oldest ones if there are then too many."""
         with self._lock:
             self._kept.update(vectors)
             while len(self._kept) > MOST_IN_MEMORY:
@@ -32,6 +38,8 @@ class RowCache:
 
 
 class _OnDisk(RowCache):
+    """Keeps the vectors in an SQLite file, up to `MAX_BYTES` of them."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB UNIQUE, vector BLOB)")
@@ -54,7 +62,7 @@ class _OnDisk(RowCache):
 
 @contextmanager
 def row_cache(name: str, on_disk: bool) -> Iterator[RowCache]:
-    """The float16 vectors of one encoder. Processes that want the same file take turns, so only one of them encodes."""
+    """The cache of one encoder's float16 vectors. Processes take turns at its file, so only one of them encodes."""
     cache = RowCache()
     with ExitStack() as stack:
         if on_disk and (folder := cache_dir()):

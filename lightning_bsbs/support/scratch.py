@@ -12,17 +12,17 @@ from lightning_bsbs.errors import UsageError
 
 
 class Spool:
-    """Gathers blocks of rows on disk, and gives them back as one array that is mapped into memory."""
+    """Gathers chunks of rows on disk, and gives them back as one array that is mapped into memory."""
 
     def __init__(self) -> None:
         self.file: IO[bytes] | None = None
         self.rows = 0
 
-    def add(self, block: np.ndarray) -> None:
+    def add(self, chunk: np.ndarray) -> None:
         with self._writing() as file:
-            file.write(np.ascontiguousarray(block).data)
+            file.write(np.ascontiguousarray(chunk).data)
             file.flush()
-        self.rows, self.row_shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype
+        self.rows, self.row_shape, self.dtype = self.rows + len(chunk), chunk.shape[1:], chunk.dtype
 
     def array(self) -> np.ndarray:
         with self._writing() as file, file:

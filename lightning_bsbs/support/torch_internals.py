@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 
 def with_samplers(loader: DataLoader, sampler: object, batch_sampler: object) -> DataLoader:
-    """A copy of the loader. It refuses to have these set, and a subclass may have any constructor."""
+    """A copy of the loader with other samplers. A loader refuses to have them set, and may have any constructor."""
     twin = copy(loader)
     vars(twin).update(sampler=sampler, batch_sampler=batch_sampler, _iterator=None)
     return twin
@@ -21,6 +21,7 @@ def uncompiled(name: str) -> str:
 
 
 def has_forward_hooks(module: torch.nn.Module) -> bool:
+    """Whether the module has a forward hook or pre-hook of its own."""
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 

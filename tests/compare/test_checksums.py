@@ -20,7 +20,7 @@ from tests.kit import read
 Y = np.arange(4) % 2
 
 
-def fingerprint(source, **roles):
+def checksum_of(source, **roles):
     return data_checksum({"train": read(source, Reading(), roles)})
 
 
@@ -40,7 +40,7 @@ def frame(**columns):
 
 
 def of_table(table):
-    return fingerprint(table, target="label", group="shop", time="day", weight="share")
+    return checksum_of(table, target="label", group="shop", time="day", weight="share")
 
 
 def test_it_is_the_hash_of_plain_content():
@@ -48,7 +48,7 @@ def test_it_is_the_hash_of_plain_content():
     chunks = [b"[", b'"train"', b'"array"', b"null", b"[", b"]", b"[2, 1]", np.array([1.5, 2], "<f8").tobytes()]
     chunks += [b"[2]", b'["no", "yes"]', *[b"null"] * 4, b"]"]
     expected = hashlib.sha256(b"".join(len(chunk).to_bytes(8, "little") + chunk for chunk in chunks)).hexdigest()
-    assert fingerprint(ArraySource(np.array([[1.5], [2]], np.float32), ["no", "yes"])) == expected
+    assert checksum_of(ArraySource(np.array([[1.5], [2]], np.float32), ["no", "yes"])) == expected
     assert cell_file(Path(), "abc", 1, 2).name == "ba7816bf8f01cfea_1_2.json"  # the standard's own example
 
 
@@ -94,12 +94,12 @@ def test_one_changed_number_shows(source):
     x = np.eye(4, 2000)
     changed = x.copy()
     changed[2, 1500] = 1
-    assert fingerprint(source(changed)) != fingerprint(source(x)) == fingerprint(source(np.asfortranarray(x)))
+    assert checksum_of(source(changed)) != checksum_of(source(x)) == checksum_of(source(np.asfortranarray(x)))
 
 
 def test_images_count_by_their_bytes_and_not_by_their_folder():
     shutil.copytree(pictures("here", [("blue", 2), ("red", 2)]), "there")
-    assert fingerprint("there") == fingerprint("here")
+    assert checksum_of("there") == checksum_of("here")
     file = Path("there/red/0.png")
     file.write_bytes(file.read_bytes()[:-1] + b"x")
-    assert fingerprint("there") != fingerprint("here")
+    assert checksum_of("there") != checksum_of("here")

@@ -39,10 +39,12 @@ def cluster(tmp_path_factory):
                 process.communicate()
 
 
-def test_workers_on_one_host_have_seats_of_their_own(cluster):
+def test_workers_on_one_host_have_indices_of_their_own(cluster):
     with Client(cluster[0], set_as_default=False) as client:
-        seats = [client.submit(workers.cluster_seat, workers=[one], pure=False).result() for one in client.nthreads()]
-    assert sorted(seats) == [0, 1]
+        indices = [
+            client.submit(workers.cluster_worker_index, workers=[one], pure=False).result() for one in client.nthreads()
+        ]
+    assert sorted(indices) == [0, 1]
 
 
 def test_a_run_begun_here_ends_the_same_on_a_cluster_that_loses_a_worker(cluster):

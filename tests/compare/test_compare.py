@@ -18,7 +18,7 @@ from lightning_bsbs.compare import cells, compare, outputs
 from lightning_bsbs.compare.folds import outer_folds
 from lightning_bsbs.compare.grid import BASELINE, remedies_of
 from lightning_bsbs.compare.ranking import rank, verdict
-from lightning_bsbs.compare.workers import local_seat
+from lightning_bsbs.compare.workers import local_worker_index
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.target.target import Target
 from tests.columns.test_images import draw
@@ -138,7 +138,7 @@ def test_a_remedy_scores_the_same_in_a_stack_as_alone_and_as_fit_does(tmp_path):
 def test_each_worker_keeps_to_a_gpu_of_its_own():
     def choice():
         time.sleep(0.05)
-        return os.getpid(), local_seat() % 2
+        return os.getpid(), local_worker_index() % 2
 
     chosen = set()
     while len({worker for worker, _ in chosen}) < 2:
@@ -208,7 +208,7 @@ def test_images_are_compared_one_model_at_a_time():
     assert set(ranking.index) == {BASELINE, "ROS", "ROS + BSBS-R(0.2)"}
 
 
-def test_with_times_each_fold_tests_on_a_later_block_than_it_trains_on():
+def test_with_times_each_fold_tests_on_a_later_period_than_it_trains_on():
     samples = read(table(120).assign(day=range(120)), Reading(), {"target": "churn", "time": "day"})
     for end, split in zip(
         (120, 90, 60), outer_folds(samples, Target.numbered(2), np.arange(120) % 2, 3, 2, 0), strict=True

@@ -10,17 +10,17 @@ from lightning_bsbs.nets import DataSummary, TableNet
 from lightning_bsbs.nets.base import FeatureBlock
 from tests.kit import skewed, trainer
 
-LEVELS = [0, 0, 4, 500]
+CARDINALITIES = [0, 0, 4, 500]
 
 
 def rows(count):
     generator = torch.Generator().manual_seed(count)
-    codes = [torch.randint(level, (count, 1), generator=generator) for level in LEVELS[2:]]
+    codes = [torch.randint(cardinality, (count, 1), generator=generator) for cardinality in CARDINALITIES[2:]]
     return torch.cat([torch.randn(count, 2, generator=generator), *codes], 1)
 
 
 def members(seeds):
-    summary = DataSummary([4], 2, LEVELS, rows(1000), torch.tensor([900, 100]))
+    summary = DataSummary([4], 2, CARDINALITIES, rows(1000), torch.tensor([900, 100]))
     net = TableNet().settled(summary).members(summary, seeds).eval()
     for table, seed in zip(net.embeddings[0].data, seeds, strict=True):
         table.normal_(generator=torch.Generator().manual_seed(seed))
@@ -69,7 +69,7 @@ def test_more_effort_is_never_less_work_and_best_is_more_only_on_text_and_images
 def test_only_the_spikes_that_the_rows_have_are_built():
     x = rows(1000)
     x[:50, 0] = 999
-    assert TableNet().settled(DataSummary([4], 2, LEVELS, x, torch.tensor([900, 100]))).spikes == 1
+    assert TableNet().settled(DataSummary([4], 2, CARDINALITIES, x, torch.tensor([900, 100]))).spikes == 1
 
 
 def test_the_effort_applies_to_a_named_table_network():

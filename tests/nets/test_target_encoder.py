@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import BSBSClassifier
 from lightning_bsbs.nets import DataSummary, TableNet, target_encoder
-from lightning_bsbs.nets.crosses import Cells, Parts
+from lightning_bsbs.nets.crosses import ContingencyCells, InnerFolds
 from lightning_bsbs.nets.target_encoder import TargetEncoder
 from lightning_bsbs.nets.training_set import TrainingSet
 
-ROWS, LEVELS = 1500, [0, 0, 6, 6]
+ROWS, CARDINALITIES = 1500, [0, 0, 6, 6]
 FOLDS = [np.flatnonzero(np.arange(ROWS) % 3 != fold) for fold in range(3)]
 
 
@@ -26,8 +26,8 @@ def examples(classes=2):
 
 
 def fitted(given, classes=2):
-    module = TargetEncoder(len(LEVELS), 6, classes)
-    module.fit(given, LEVELS)
+    module = TargetEncoder(len(CARDINALITIES), 6, classes)
+    module.fit(given, CARDINALITIES)
     return module
 
 
@@ -38,12 +38,12 @@ def features(module, x, training):
 
 
 def summary(given):
-    return DataSummary([4], 2, LEVELS, torch.from_numpy(given.x), torch.tensor([500, 500]), training_set=given)
+    return DataSummary([4], 2, CARDINALITIES, torch.from_numpy(given.x), torch.tensor([500, 500]), training_set=given)
 
 
 def members(seeds, given):
     network = TableNet().settled(summary(examples()))
-    return network.members(summary(given) if given else DataSummary([4], 2, LEVELS), seeds).eval()
+    return network.members(summary(given) if given else DataSummary([4], 2, CARDINALITIES), seeds).eval()
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -130,12 +130,12 @@ def test_a_pickle_predicts_the_same_and_holds_no_training_rows():
     net, x = members(range(3), given), torch.from_numpy(given.x[:30])
     again = pickle.loads(pickle.dumps(net))
     torch.testing.assert_close(again(x), net(x))
-    assert len(again.target_encoder.rows.fingerprints) == 1 < len(net.target_encoder.rows.fingerprints)
+    assert len(again.target_encoder.rows.row_hashes) == 1 < len(net.target_encoder.rows.row_hashes)
 
 
 def test_without_crosses_and_screening_the_state_has_no_trace_of_them():
     network = TableNet(crosses=0, screening=False).settled(summary(examples()))
-    state = network.members(DataSummary([4], 2, LEVELS), [0]).state_dict()
+    state = network.members(DataSummary([4], 2, CARDINALITIES), [0]).state_dict()
     assert not [name for name in state if name.startswith(("target_encoder", "relevance", "number"))]
 
 
@@ -179,7 +179,7 @@ def test_rows_in_time_train_with_the_counts_of_earlier_rows_only():
 @pytest.mark.parametrize(("kinds", "in_time"), [(1, False), (3, False), (3, True)])
 def test_cells_sum_the_rows_of_the_same_value_in_other_parts(kinds, in_time):
     rng = np.random.default_rng(0)
-    values, parts, amounts = rng.integers(9, size=200) ** 9, rng.integers(10, size=200), rng.random((200, kinds))
-    others = parts[:, None] > parts if in_time else parts[:, None] != parts
-    cells, counted = Cells(values, Parts(parts, in_time)), (values[:, None] == values) & others
+    values, inner_folds, amounts = rng.integers(9, size=200) ** 9, rng.integers(10, size=200), rng.random((200, kinds))
+    others = inner_folds[:, None] > inner_folds if in_time else inner_folds[:, None] != inner_folds
+    cells, counted = ContingencyCells(values, InnerFolds(inner_folds, in_time)), (values[:, None] == values) & others
     np.testing.assert_allclose(cells.others(cells.sums(amounts))[cells.of_rows], counted @ amounts, atol=1e-12)

@@ -174,7 +174,7 @@ def test_a_missing_file_suggests_its_neighbour(save):
         read_table(save(PLAIN, "churn.csv").with_name("chrun.csv"))
 
 
-def test_too_many_rows_to_hold_are_refused_from_the_first_block(save, monkeypatch):
+def test_too_many_rows_to_hold_are_refused_from_the_first_chunk(save, monkeypatch):
     monkeypatch.setattr("lightning_bsbs.read.reading.MAX_ROWS", 1000)
     monkeypatch.setattr("lightning_bsbs.read.reading.BLOCK_CELLS", 1)
     monkeypatch.setattr("lightning_bsbs.read.delimited.CHUNK_CHARACTERS", 50_000)

@@ -87,7 +87,7 @@ def test_there_may_be_no_images():
     assert originals(none).tolist() == among(none, one).tolist() == [] and among(one, none).tolist() == [False]
 
 
-def test_a_stored_signature_keeps_its_meaning():
+def test_a_stored_hash_keeps_its_meaning():
     stored = bytes.fromhex(
         "967a90a592628c8c4793714f5a6db073a2505e668b8c8592807653aa39546277"
         "a38e87b76f7d95827f5c47776a9a987069cb86868a137269097b8373880f7f4d"

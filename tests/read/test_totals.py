@@ -48,8 +48,8 @@ def test_the_label_alone_can_show_a_total(tmp_path):
 
 @pytest.mark.parametrize("grand", [False, True])
 def test_subtotals_are_left_out(tmp_path, grand):
-    blocks = [table()[:50], table()[50:51], table()[51:]]
-    parts = [part for block in blocks for part in (block, summary(block))] + [summary(table())] * grand
+    sections = [table()[:50], table()[50:51], table()[51:]]
+    parts = [part for section in sections for part in (section, summary(section))] + [summary(table())] * grand
     assert kept(parts, tmp_path)[0] == [line for line in range(2, 205) if line not in (52, 54, 204)]
 
 

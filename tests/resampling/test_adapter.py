@@ -275,12 +275,12 @@ for spec, unneeded in ((None, "sklearn"), ("SMOTE", "torch"), ("VAE", "lightning
 def test_folds_side_by_side_give_the_rows_of_one_after_another(monkeypatch):
     x, y = table([300, 60])
     steps = parse(["ADASYN:0.5", "ENN", "ClusterCentroids"])
-    tasks = [(np.flatnonzero(np.arange(len(y)) % 3 != fold), steps, fold) for fold in range(3)]
+    requests = [(np.flatnonzero(np.arange(len(y)) % 3 != fold), steps, fold) for fold in range(3)]
     chains = [(steps, np.bincount(y))] * 3
     assert adapter._jobs(chains, 3, None) == 1
     monkeypatch.setattr(adapter, "WORTH_PROCESSES", 0)
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     monkeypatch.setattr(adapter.planning, "free_memory", lambda: 2**40)
     assert adapter._jobs(chains, 3, None) == 2
-    for (rows, _, seed), found in zip(tasks, adapter.resample_each(x, y, tasks, cache=False), strict=True):
+    for (rows, _, seed), found in zip(requests, adapter.resample_each(x, y, requests, cache=False), strict=True):
         np.testing.assert_equal(vars(found), vars(resample(x[rows], y[rows], steps, seed=seed, cache=False)))
