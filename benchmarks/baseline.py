@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import BSBSCallback
 from lightning_bsbs.cli.check import Plain
-from lightning_bsbs.compare.contest import Contest
+from lightning_bsbs.compare.contest import BestOutcomes
 from lightning_bsbs.data import builtin
 from lightning_bsbs.nets import MLP, DataSummary
 from lightning_bsbs.training.fit import fit
@@ -43,7 +43,7 @@ def contest(model, data, selections, patience=None, **options):
             model,
             data,
             selection,
-            result := Contest(data, len(selection.rules), patience),
+            result := BestOutcomes(data, len(selection.rules), patience),
             devices=1,
             **quiet | options,
         )

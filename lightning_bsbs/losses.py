@@ -11,7 +11,7 @@ from lightning_bsbs.errors import UsageError, require
 
 
 @dataclass(frozen=True)
-class Context:
+class LossContext:
     """What a loss may depend on, beside the batch."""
 
     counts: np.ndarray
@@ -24,15 +24,15 @@ class Context:
 class Loss:
     """The base of every loss: cross-entropy, with methods through which a subclass weights, shifts or reshapes it."""
 
-    def class_weights(self, context: Context) -> np.ndarray | None:
+    def class_weights(self, context: LossContext) -> np.ndarray | None:
         """Each class's weight, `[members, classes]`, on any scale. None weights all alike."""
         return None
 
-    def shifts(self, context: Context) -> np.ndarray | None:
+    def shifts(self, context: LossContext) -> np.ndarray | None:
         """What is added to the logits in training only, `[members, classes]`, or None."""
         return None
 
-    def margins(self, context: Context) -> np.ndarray | None:
+    def margins(self, context: LossContext) -> np.ndarray | None:
         """What is taken from the true class's logit in training only, `[members, classes]`, or None."""
         return None
 
@@ -52,7 +52,7 @@ class InverseFrequency(Loss):
 
     power: float = 1.0
 
-    def class_weights(self, context: Context) -> np.ndarray:
+    def class_weights(self, context: LossContext) -> np.ndarray:
         return context.counts**-self.power
 
 
@@ -65,7 +65,7 @@ class EffectiveNumber(Loss):
     def __post_init__(self) -> None:
         require(0 <= self.beta < 1, "beta", self.beta, "at least 0 and below 1")
 
-    def class_weights(self, context: Context) -> np.ndarray:
+    def class_weights(self, context: LossContext) -> np.ndarray:
         return (1 - self.beta) / (1 - self.beta**context.counts)
 
 
@@ -73,7 +73,7 @@ class EffectiveNumber(Loss):
 class CostSensitive(Loss):
     """Weight each class by what its mistakes cost in the module's `costs`, beyond being right."""
 
-    def class_weights(self, context: Context) -> np.ndarray:
+    def class_weights(self, context: LossContext) -> np.ndarray:
         if context.costs is None:
             raise UsageError("The CostSensitive loss needs a cost matrix, such as --model.costs '[[0, 1], [10, 0]]'.")
         regret = (context.costs - context.costs.diagonal()[:, None]).sum(1)
@@ -101,7 +101,7 @@ class LogitAdjusted(Loss):
 
     tau: float = 1.0
 
-    def shifts(self, context: Context) -> np.ndarray:
+    def shifts(self, context: LossContext) -> np.ndarray:
         return self.tau * np.log(context.counts / context.counts.sum(1, keepdims=True))
 
 
@@ -119,10 +119,10 @@ class LDAM(EffectiveNumber):
     margin: float = 2.0
     defer: int | None = None
 
-    def margins(self, context: Context) -> np.ndarray:
+    def margins(self, context: LossContext) -> np.ndarray:
         return self.margin * (context.counts / context.counts.min(1, keepdims=True)) ** -0.25
 
-    def class_weights(self, context: Context) -> np.ndarray:
+    def class_weights(self, context: LossContext) -> np.ndarray:
         defer = self.defer if self.defer is not None else int(0.8 * context.epochs) if context.epochs else 5
         return super().class_weights(context) if context.epoch >= defer else np.ones_like(context.counts)
 
@@ -130,17 +130,17 @@ class LDAM(EffectiveNumber):
 class Criterion:
     """A loss, made ready for one epoch on one device."""
 
-    def __init__(self, loss: Loss, context: Context, device: torch.device) -> None:
+    def __init__(self, loss: Loss, context: LossContext, device: torch.device) -> None:
         self.loss, counts = loss, context.counts
         weights, shifts, margins = loss.class_weights(context), loss.shifts(context), loss.margins(context)
-        self.tilt = np.ones(counts.shape)
+        self.prior_shift = np.ones(counts.shape)
         """The factor by which the loss changes the class mix that the network's logits are fitted to."""
         if weights is not None:  # a mean of 1 over the rows keeps the gradient's size
-            weights = self.tilt = weights / np.average(weights, 1, counts, keepdims=True)
+            weights = self.prior_shift = weights / np.average(weights, 1, counts, keepdims=True)
         if shifts is not None:
-            self.tilt = self.tilt * np.exp(-shifts)
+            self.prior_shift = self.prior_shift * np.exp(-shifts)
         if margins is not None:
-            self.tilt = self.tilt * np.exp(margins)
+            self.prior_shift = self.prior_shift * np.exp(margins)
         self.weights, self.shifts, self.margins = (
             None if table is None else torch.tensor(table, dtype=torch.float32, device=device)
             for table in (weights, shifts, margins)

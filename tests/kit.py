@@ -17,7 +17,7 @@ from torch.utils.data import BatchSampler, TensorDataset
 
 from lightning_bsbs import log_losses
 from lightning_bsbs.__main__ import main
-from lightning_bsbs.read.chunks import held_whole, read_chunks
+from lightning_bsbs.read.chunks import read_chunks, within_size_limit
 from lightning_bsbs.read.frames import joined
 from lightning_bsbs.read.source import read_tables
 from lightning_bsbs.read.table import Table
@@ -45,7 +45,7 @@ def table(rows=400, seed=0, labels=("stay", "leave"), shares=(0.85, 0.15)):
 
 
 def read_table(*args, **options):
-    return joined([block.frame for block in held_whole(read_chunks(*args, **options))])
+    return joined([block.frame for block in within_size_limit(read_chunks(*args, **options))])
 
 
 def read(*args, **options):

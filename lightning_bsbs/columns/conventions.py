@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from lightning_bsbs.columns.base import Column
-from lightning_bsbs.read.values import is_text, sample
+from lightning_bsbs.read.values import has_string_dtype, sample
 
 
 class Conventional(ABC):
@@ -58,4 +58,6 @@ def _turned(column: Column, broken: set[str]) -> Column:
 
 
 def _may_be_in_doubt(cells: pd.Series) -> bool:
-    return is_text(cells) and any(re.search(r"\d[.,]\d{3}|^\d\d?[-/.]\d\d?[-/.]", str(cell)) for cell in sample(cells))
+    return has_string_dtype(cells) and any(
+        re.search(r"\d[.,]\d{3}|^\d\d?[-/.]\d\d?[-/.]", str(cell)) for cell in sample(cells)
+    )

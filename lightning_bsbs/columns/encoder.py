@@ -21,7 +21,7 @@ from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.columns.one_hot import OneHot
 from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
 from lightning_bsbs.nets.base import FeatureBlock
-from lightning_bsbs.read.layout import among
+from lightning_bsbs.read.layout import matching_names
 from lightning_bsbs.read.options import READING, DataOptions
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.table import Kind, Table
@@ -212,7 +212,7 @@ class Encoder:
         found = {str(name): name for name in frame.columns.tolist()}
         spare = sorted(found.keys() - {column.name for column in self.columns})
         for name in set(self.inputs) - found.keys():
-            if len(alike := among(spare, [name])) == 1:
+            if len(alike := matching_names(spare, [name])) == 1:
                 found[name] = found[alike.pop()]
         if missing := [name for name in self.inputs if name not in found and name != self.time_column]:
             near = get_close_matches(missing[0], spare, n=1)

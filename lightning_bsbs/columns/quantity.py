@@ -24,7 +24,7 @@ from lightning_bsbs.read.values import (
     cite,
 )
 from lightning_bsbs.support.arrays import namespace
-from lightning_bsbs.support.outliers import drawn_in, far_outside, usual_range
+from lightning_bsbs.support.outliers import far_outside, soft_clip, usual_range
 
 MEDIAN_ROWS = 200_000
 FARTHEST = 1e6
@@ -46,7 +46,7 @@ class Quantity(Column, Exportable):
 
     def parts(self, values: Any, usual: Any) -> Iterator[Any]:
         """The numbers that the values become, before scaling."""
-        yield values if usual is None else drawn_in(values, *usual)
+        yield values if usual is None else soft_clip(values, *usual)
 
     def wild(self, values: np.ndarray) -> np.ndarray:
         """Marks the values that lie so far from those of training that the user should hear of it."""

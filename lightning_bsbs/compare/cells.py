@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_bsbs.compare.contest import Contest
-from lightning_bsbs.compare.encoding import CellData, Encoding
+from lightning_bsbs.compare.contest import BestOutcomes
+from lightning_bsbs.compare.encoding import CellData, EncoderChoices
 from lightning_bsbs.compare.grid import Remedy
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.nets import TableNet, network_of
@@ -27,7 +27,7 @@ from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.quiet import quietly
 
 FORMAT = 3
-Record = dict[str, Any]
+CellResult = dict[str, Any]
 """The result of one cell, as its JSON file holds it."""
 
 
@@ -38,7 +38,7 @@ class Stack:
     remedies: list[Remedy]
     fold: int
     seed: int
-    encoding: Encoding
+    encoding: EncoderChoices
 
     def files(self, folder: Path) -> list[Path]:
         return [cell_file(folder, one.name, self.fold, self.seed) for one in self.remedies]
@@ -68,7 +68,7 @@ def stackable(remedies: Sequence[Remedy], most: int) -> Iterator[list[Remedy]]:
         yield from (group[low : low + most] for low in range(0, len(group), most))
 
 
-def stored(file: Path) -> Record | None:
+def stored(file: Path) -> CellResult | None:
     """The record in a cell's file. None if it is missing, damaged or failed, so that the cell is to be trained."""
     try:
         record = json.loads(file.read_text())
@@ -77,7 +77,7 @@ def stored(file: Path) -> Record | None:
         return None
 
 
-def store(record: Record, folder: Path) -> None:
+def store(record: CellResult, folder: Path) -> None:
     """Write a cell's record to its file in the folder."""
     with replacing(cell_file(folder, record["remedy"], record["fold"], record["seed"])) as draft:
         draft.write_text(json.dumps(record))
@@ -90,7 +90,7 @@ def cell_file(folder: Path, remedy: str, fold: int, seed: int) -> Path:
 
 def train_stacks(
     stacks: Sequence[Stack], sources: dict[str, Any], split: np.ndarray | None, **run: Any
-) -> list[Record]:
+) -> list[CellResult]:
     """Train stacks of one fold. A failure becomes its cells' `error`."""
     if split is not None:
         sources = sources | {"train": replace(sources["train"], preset=split)}
@@ -101,7 +101,7 @@ def train_stacks(
     ]
 
 
-def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list[Record]:
+def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list[CellResult]:
     """A record for each remedy. If the stack fails, its remedies train one by one, so only the faulty one fails."""
     try:
         return _train(stack, sources, **run)
@@ -113,7 +113,7 @@ def _attempt(stack: Stack, sources: dict[str, Any], run: dict[str, Any]) -> list
     return [_attempt(replace(stack, remedies=[remedy]), sources, run)[0] for remedy in stack.remedies]
 
 
-def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: int | None) -> list[Record]:
+def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: int | None) -> list[CellResult]:
     first = stack.remedies[0]
     torch.manual_seed(stack.seed)
     paths: dict[str, Any] = {"path": sources["train"], "val_path": sources.get("val"), "test_path": sources.get("test")}
@@ -124,7 +124,7 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: i
     selection = BSBSCallback.together([BSBSCallback(**remedy.bsbs) for remedy in stack.remedies])
     model = ImbalancedClassifier(**first.model)
     model.fine_tunes = False  # a cell would take many times as long
-    contest, start = Contest(data, len(stack.remedies)), time.perf_counter()
+    contest, start = BestOutcomes(data, len(stack.remedies)), time.perf_counter()
     with quietly() as options:
         options |= {"accelerator": "cpu", "devices": 1} if gpu is None else {"accelerator": "cuda", "devices": [gpu]}
         fit(model, data, selection, contest, max_epochs=max_epochs, **options)
@@ -141,7 +141,7 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: i
     ]
 
 
-def _scores(outcome: Outcome, names: list[Any]) -> Record:
+def _scores(outcome: Outcome, names: list[Any]) -> CellResult:
     curves = {"precision_recall": precision_recall, "calibration": calibration} if outcome.positive in outcome.y else {}
     return {
         "scores": {f"test/{name}": value for name, value in score(outcome, names).items()},
@@ -151,5 +151,5 @@ def _scores(outcome: Outcome, names: list[Any]) -> Record:
     }
 
 
-def _failure(error: Exception) -> Record:
+def _failure(error: Exception) -> CellResult:
     return {"error": str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"}

@@ -11,7 +11,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 
-class Contest(BestEpoch):
+class BestOutcomes(BestEpoch):
     """Keeps each remedy's learning curve, and its outcome on the test rows at its best epoch.
 
     Without validation rows, the last epoch counts as the best.

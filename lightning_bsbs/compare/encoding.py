@@ -15,7 +15,7 @@ from lightning_bsbs.training.datamodule import ImbalancedDataModule
 
 
 @dataclass(frozen=True)
-class Encoding:
+class EncoderChoices:
     """The pretrained encoders, text columns and image size that every cell of one network must use."""
 
     digests: dict[str, str] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Encoding:
 class CellData(ImbalancedDataModule):
     """A cell's data module, which encodes as the comparison settled."""
 
-    def __init__(self, settled: Encoding, options: Options) -> None:
+    def __init__(self, settled: EncoderChoices, options: Options) -> None:
         pinned: dict[str, Any] = {
             "text": [*specs.as_list(options.get("text")), *settled.text] or None,
             "image_size": settled.image_size or options.get("image_size"),
@@ -51,7 +51,7 @@ class CellData(ImbalancedDataModule):
         needs = needs or Needs()
         needs = replace(needs, encoders=tuple(self.settled.digests) or needs.encoders, effort="fast")
         prepared = super().prepare(needs, earlier)
-        for name, digest in Encoding.of(prepared.fitted.encoder).digests.items():
+        for name, digest in EncoderChoices.of(prepared.fitted.encoder).digests.items():
             if digest != self.settled.digests.get(name):
                 raise UsageError(
                     f"A worker has other files for the encoder {name} than the machine that runs the comparison. "

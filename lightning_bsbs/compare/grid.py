@@ -73,7 +73,7 @@ def remedies_of(grid: Options | list[Options], data: Options, model: Options) ->
     return found
 
 
-def with_equals(remedies: list[Remedy]) -> list[Remedy]:
+def with_baselines(remedies: list[Remedy]) -> list[Remedy]:
     """The remedies, and plain training with as many networks as each has. Averaging alone is no remedy."""
     plain, found = remedies[0], {}
     for remedy in remedies:

@@ -13,7 +13,7 @@ import pandas as pd
 import yaml
 
 from lightning_bsbs import specs
-from lightning_bsbs.compare.cells import Record
+from lightning_bsbs.compare.cells import CellResult
 from lightning_bsbs.compare.grid import UNTOUCHED, Options, Remedy
 from lightning_bsbs.compare.ranking import rank
 from lightning_bsbs.ensembles import Ensemble
@@ -31,7 +31,7 @@ def write_outputs(
     folder: Path,
     title: str,
     remedies: Sequence[Remedy],
-    records: Sequence[Record],
+    records: Sequence[CellResult],
     metric: str,
     max_epochs: int | None,
     quick: Options,
@@ -67,7 +67,7 @@ def write_outputs(
     return ranking
 
 
-def _scores(record: Record, records: Sequence[Record]) -> dict[str, float]:
+def _scores(record: CellResult, records: Sequence[CellResult]) -> dict[str, float]:
     """A cell's scores. In means over classes, a class that its fold lacks gets its mean from the other folds."""
     if not np.isnan(record.get("by_class", {}).get("recall", 0)).any():
         return record.get("scores", {})
@@ -110,7 +110,7 @@ def _write_config(file: Path, remedy: Remedy, max_epochs: int | None) -> None:
         draft.write_text(f"# {' '.join(remedy.name.split())}\n{text}", encoding="utf-8")
 
 
-def _write_tensorboard(folder: Path, records: Sequence[Record], names: Sequence[str]) -> None:
+def _write_tensorboard(folder: Path, records: Sequence[CellResult], names: Sequence[str]) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     from lightning_bsbs.compare.page import mean_curve

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_bsbs import resampling
-from lightning_bsbs.compare.cells import Record
+from lightning_bsbs.compare.cells import CellResult
 from lightning_bsbs.compare.grid import BASELINE, Remedy
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.report.figures import CURVES, canvas, drawing, finish_curves
@@ -20,7 +20,7 @@ MOST_PLOTTED = 50
 def render(
     title: str,
     remedies: Sequence[Remedy],
-    records: Sequence[Record],
+    records: Sequence[CellResult],
     results: pd.DataFrame,
     ranking: pd.DataFrame,
     metric: str,
@@ -59,7 +59,7 @@ def render(
     )
 
 
-def mean_curve(records: Sequence[Record], name: str) -> pd.DataFrame:
+def mean_curve(records: Sequence[CellResult], name: str) -> pd.DataFrame:
     """A remedy's scores by epoch, as the mean over its cells, for as long as all of them trained."""
     curves = [record["curve"] for record in records if record["remedy"] == name]
     length = min(map(len, curves))
@@ -112,7 +112,7 @@ def _gains(ranking: pd.DataFrame, metric: str) -> Figure:
     return figure
 
 
-def _convergence(records: Sequence[Record], names: Sequence[str], metric: str) -> Figure:
+def _convergence(records: Sequence[CellResult], names: Sequence[str], metric: str) -> Figure:
     figure, axes = canvas("Convergence, mean over folds")
     for name in names:
         curve = mean_curve(records, name)
@@ -124,7 +124,7 @@ def _convergence(records: Sequence[Record], names: Sequence[str], metric: str) -
     return figure
 
 
-def _curves(records: Sequence[Record], names: Sequence[str], kind: str) -> Figure:
+def _curves(records: Sequence[CellResult], names: Sequence[str], kind: str) -> Figure:
     title, x, y, _ = CURVES[kind]
     figure, axes = canvas(f"{title}, a line for each test fold")
     for colour, name in enumerate(names):

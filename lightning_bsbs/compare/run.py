@@ -15,15 +15,15 @@ from lightning_bsbs.columns.base import Dense
 from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.needs import Needs
-from lightning_bsbs.compare.cells import Record, Stack, stackable, store, stored
+from lightning_bsbs.compare.cells import CellResult, Stack, stackable, store, stored
 from lightning_bsbs.compare.checksums import config_text
-from lightning_bsbs.compare.encoding import Encoding
+from lightning_bsbs.compare.encoding import EncoderChoices
 from lightning_bsbs.compare.folder import claimed
 from lightning_bsbs.compare.folds import outer_folds
-from lightning_bsbs.compare.grid import Options, default_grid, remedies_of, with_equals
+from lightning_bsbs.compare.grid import Options, default_grid, remedies_of, with_baselines
 from lightning_bsbs.compare.outputs import write_outputs
 from lightning_bsbs.compare.ranking import verdict
-from lightning_bsbs.compare.workers import Cluster, Machine, Study
+from lightning_bsbs.compare.workers import Cluster, Machine, SharedInputs
 from lightning_bsbs.data.near_copies.groups import with_near_copies
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.data.time_column import with_time
@@ -116,7 +116,7 @@ def compare(
         model.pop("effort", None)
     model |= quick
     asked = remedies_of(default_grid(not in_memory, len(table)) if grid is None else grid, data, model)
-    remedies = with_equals(asked)
+    remedies = with_baselines(asked)
     members: Any = model.get("members") or 1
     most = max(1, min(MOST_STACKED, STACK_ROWS // len(table) // members)) if is_table else 1
     encoders = {repr(model.get("net")): shared}
@@ -124,7 +124,7 @@ def compare(
         if (net := repr(remedy.model.get("net"))) not in encoders:
             encoders[net] = _encoder_for(remedy.model, table, options)
     stacks = [
-        Stack(group, fold, seed, Encoding.of(encoders[repr(group[0].model.get("net"))]))
+        Stack(group, fold, seed, EncoderChoices.of(encoders[repr(group[0].model.get("net"))]))
         for group in stackable(remedies, most)
         for fold in range(len(splits))
         for seed in seeds
@@ -136,7 +136,7 @@ def compare(
         handling["treatment of weights and copies"] = "counted"
     if encoded:
         handling["reading of texts and images"] = encoded
-    study = Study(sources | {"train": table}, splits, max_epochs, accelerator)
+    study = SharedInputs(sources | {"train": table}, splits, max_epochs, accelerator)
     resplit = table.times is not None or table.groups is not sources["train"].groups
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         for encoder, own in product(encoders.values(), sources.values()):
@@ -172,9 +172,11 @@ def _quick(model: Options) -> Options:
     return {"net": net} if "members" in model else {"net": net, "members": 1}
 
 
-def _train(stacks: list[Stack], study: Study, workers: Machine | Cluster, folder: Path, resplit: bool) -> list[Record]:
+def _train(
+    stacks: list[Stack], study: SharedInputs, workers: Machine | Cluster, folder: Path, resplit: bool
+) -> list[CellResult]:
     """The records of all cells, stored or trained now. `resplit` says that cells of format 2 had other splits."""
-    records: list[Record] = []
+    records: list[CellResult] = []
     tasks: dict[str, list[Stack]] = {}
     for index, stack in enumerate(stacks):
         found = [stored(file) for file in stack.files(folder)]

@@ -17,7 +17,7 @@ import joblib
 import numpy as np
 import torch
 
-from lightning_bsbs.compare.cells import Record, Stack, train_stacks
+from lightning_bsbs.compare.cells import CellResult, Stack, train_stacks
 from lightning_bsbs.errors import UsageError, require_extra
 from lightning_bsbs.read.table import Table
 
@@ -28,7 +28,7 @@ _TRAINING = Lock()
 
 
 @dataclass
-class Study:
+class SharedInputs:
     """What all the stacks of a comparison share: the tables, each fold's split, and the training options."""
 
     sources: dict[str, Table]
@@ -36,7 +36,7 @@ class Study:
     max_epochs: int | None
     accelerator: str
 
-    def train(self, stacks: list[Stack], worker_index: int) -> list[Record]:
+    def train(self, stacks: list[Stack], worker_index: int) -> list[CellResult]:
         """Train stacks of one fold. If this machine has GPUs, the `worker_index` chooses one."""
         gpus = 0 if self.accelerator == "cpu" else torch.cuda.device_count()
         if self.accelerator == "cuda" and not gpus:
@@ -59,7 +59,7 @@ class Machine:
         room = torch.cuda.get_device_properties(0).total_memory // STACK_BYTES
         return cls(gpus * max(1, min(min(STACKS_ON_A_GPU, room) if is_table else 1, joblib.cpu_count() // gpus)))
 
-    def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
+    def run(self, study: SharedInputs, tasks: list[list[Stack]]) -> Iterator[list[CellResult]]:
         workers = joblib.Parallel(max(1, min(self.jobs, len(tasks))), return_as="generator_unordered", batch_size=1)
         return workers(joblib.delayed(_train_locally)(study, task) for task in tasks)
 
@@ -73,7 +73,7 @@ class Cluster:
     def __post_init__(self) -> None:
         require_extra("cluster", "distributed")
 
-    def run(self, study: Study, tasks: list[list[Stack]]) -> Iterator[list[Record]]:
+    def run(self, study: SharedInputs, tasks: list[list[Stack]]) -> Iterator[list[CellResult]]:
         """Each task's records, as it finishes. Dask gives the tasks of a worker that dies to the others."""
         from distributed import Client, KilledWorker, as_completed
 
@@ -113,13 +113,13 @@ class Cluster:
 class PackedStudy:
     """A study and the bytes of its images, for workers that share no disk with this machine."""
 
-    study: Study
+    study: SharedInputs
     images: dict[str, bytes]
     release: str
     folder: Any = field(default=None, init=False)
 
     @classmethod
-    def of(cls, study: Study) -> PackedStudy:
+    def of(cls, study: SharedInputs) -> PackedStudy:
         files = {file for table in study.sources.values() for file in table.images}
         return cls(study, {file: Path(file).read_bytes() for file in sorted(files)}, version("lightning-bsbs"))
 
@@ -127,7 +127,7 @@ class PackedStudy:
         """The object itself. Run as a Dask task, this puts it on a worker."""
         return self
 
-    def opened(self) -> Study:
+    def opened(self) -> SharedInputs:
         """The study, with its images written to a temporary folder that lasts as long as this object."""
         if self.release != (own := version("lightning-bsbs")):
             raise UsageError(f"A worker has lightning-bsbs {own}, but this is {self.release}. Install the same on all.")
@@ -160,10 +160,10 @@ def cluster_worker_index() -> int:
     return sum(other < own for other in get_client().nthreads() if other.rpartition(":")[0] == host)
 
 
-def _train_locally(study: Study, stacks: list[Stack]) -> list[Record]:
+def _train_locally(study: SharedInputs, stacks: list[Stack]) -> list[CellResult]:
     return study.train(stacks, local_worker_index())
 
 
-def _train_on_cluster(packed: PackedStudy, stacks: list[Stack]) -> list[Record]:
+def _train_on_cluster(packed: PackedStudy, stacks: list[Stack]) -> list[CellResult]:
     with _TRAINING:
         return packed.opened().train(stacks, cluster_worker_index())

@@ -24,7 +24,7 @@ from lightning_bsbs.data.usual import usual_rows
 from lightning_bsbs.errors import NoEffect
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
-from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.processes import on_rank_zero
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def prepare(
     notes = [*column_notes(encoder, replace(context, table=table)), *leak_notes(whole.only(split.trains))]
 
     rests = needs.rests and not encoder.blocks and (split.validates or "val" in sources)
-    pilot = once(lambda: Pilot.fit(whole.only(split.trains), seed)) if rests else None
+    pilot = on_rank_zero(lambda: Pilot.fit(whole.only(split.trains), seed)) if rests else None
     record, whole = thinned(record, whole, pilot)
     fitted = FittedData(encoder, target, record, roles, ids, usual_rows(distinct))
     fitted, val, test = held_out(fitted, whole, real, sources, options, earlier, pilot)

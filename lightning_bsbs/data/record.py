@@ -148,4 +148,4 @@ def _among(part: Rows, known: np.ndarray) -> np.ndarray:
     if part.encoder.inputs:  # beside other columns, one image may stand for "no image"
         distinct, counts = np.unique(known, axis=0, return_counts=True)
         known = distinct[~is_placeholder(counts)]
-    return image_hashes.among(part.row_hashes[part.order], known)
+    return image_hashes.is_copy_of(part.row_hashes[part.order], known)

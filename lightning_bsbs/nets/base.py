@@ -120,7 +120,7 @@ class Recipe:
     rounds: int = 1
     """How many networks each member trains, one after the other, for `round_epochs` each."""
     round_epochs: int | None = None
-    epoch_rows: int | None = None
+    max_epoch_rows: int | None = None
     """The most rows in an epoch, where a pass over all would take long, as in fine-tuning. None is a whole pass."""
     resamples: bool = True
     """Whether the user's resampler applies."""

@@ -43,7 +43,7 @@ class SideBySide(nn.ModuleList):
         return torch.cat([module(rows) for module, rows in zip(self, parts, strict=True)])
 
 
-class Convolutions(SideBySide):
+class StackedConv2d(SideBySide):
     """The convolutions of all members. On a GPU, which mostly waits for kernel launches, they run as a grouped one."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ def _merge(modules: SideBySide) -> nn.Module:
     if type(first) is nn.Linear and first.bias is not None:
         return StackedLinear(list(modules))  # type: ignore[arg-type]
     if type(first) is nn.Conv2d and first.padding_mode == "zeros" and not has_forward_hooks(first):
-        return Convolutions(modules)
+        return StackedConv2d(modules)
     if type(first) is nn.Dropout:
         return QuickDropout(first.p)
     if [*first.parameters(recurse=False), *first.buffers(recurse=False)]:

@@ -49,7 +49,7 @@ class Tuned(Network):
             epochs=EPOCHS,
             patience=None,
             rule="SpacedRepetition",
-            epoch_rows=max(1, int(min(affordable / EPOCHS, summary.rows * 0.8 / EPOCHS))),
+            max_epoch_rows=max(1, int(min(affordable / EPOCHS, summary.rows * 0.8 / EPOCHS))),
             resamples=False,
             anneals=True,
         )

@@ -17,8 +17,8 @@ from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.read.files import is_table_file, read_file
 from lightning_bsbs.read.frames import as_frame, by_position, from_columns, from_records, is_frame, joined
 from lightning_bsbs.read.layout import RawChunks, Verbatim
-from lightning_bsbs.read.reading import AUTOMATIC, FEWEST_BLOCK_ROWS, Reading, check_size, chunk_rows
-from lightning_bsbs.read.values import is_text
+from lightning_bsbs.read.reading import AUTOMATIC, FEWEST_CHUNK_ROWS, Reading, check_size, chunk_rows
+from lightning_bsbs.read.values import has_string_dtype
 
 LAKEHOUSE_FORMATS = {
     "a Delta": ("_delta_log", "deltalake's DeltaTable(path).to_pandas() or with Spark"),
@@ -79,7 +79,9 @@ def read_chunks(
         raise UsageError(f"{source} has no rows of data.")
     # Codes such as 007 may look like numbers in one raw chunk and not in another.
     raw_chunks = first[0]
-    mixed = {name for name in raw_chunks[0] if len({is_text(raw[name]) for raw in raw_chunks if name in raw}) > 1}
+    mixed = {
+        name for name in raw_chunks[0] if len({has_string_dtype(raw[name]) for raw in raw_chunks if name in raw}) > 1
+    }
     if text is not True and mixed - set(text):
         yield from read_chunks(source, reading, expect=expect, text=[*text, *mixed], unused=unused)
         return
@@ -88,7 +90,7 @@ def read_chunks(
     yield from (Chunk(joined(raw_chunks), min(done, 1)) for raw_chunks, done in groups)
 
 
-def held_whole(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def within_size_limit(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """Pass the chunks on, and refuse the table as soon as it shows that it would not fit into memory.
 
     Its length is guessed at half of what the share read suggests, since later lines may be longer.
@@ -113,7 +115,7 @@ def _gathered(raw_chunks: RawChunks) -> Iterator[tuple[list[pd.DataFrame], float
             full, reached = [*full, frame], done
             continue
         following.append(frame)
-        if 2 * sum(map(len, following)) >= FEWEST_BLOCK_ROWS:
+        if 2 * sum(map(len, following)) >= FEWEST_CHUNK_ROWS:
             yield full, reached
             full, following, reached = following, [], done
     if full:

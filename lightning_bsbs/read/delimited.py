@@ -21,10 +21,10 @@ from lightning_bsbs.read.layout import (
     Lines,
     RawChunks,
     Verbatim,
-    among,
     column_names,
     filled,
     find_header,
+    matching_names,
     tidy,
 )
 from lightning_bsbs.read.reading import Reading, check_size
@@ -72,7 +72,7 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Ve
         return
     marks = decimal_marks(pa.array([cell.strip() for cells in body.values() for cell in cells]))
     usual = reading.decimal or (marks[0] if len(marks) == 1 else None)
-    decimal, verbatim = usual or ("." if separator == "," else None), among(names, text)
+    decimal, verbatim = usual or ("." if separator == "," else None), matching_names(names, text)
     numbers = NumberOptions(verbatim, decimal, reading.fitted and not reading.decimal)
 
     line, rest = min(body), ""

@@ -6,7 +6,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
-from lightning_bsbs.read.values import Parsed, as_mask, distinct, is_gap, is_text, matches, parse_numbers, sample
+from lightning_bsbs.read.values import (
+    Parsed,
+    as_mask,
+    distinct,
+    has_string_dtype,
+    is_gap,
+    matches,
+    parse_numbers,
+    sample,
+)
 
 UNITS = {
     "y(?:ears?|rs?)": 31_557_600,
@@ -67,7 +76,7 @@ def _plain(cells: pa.Array) -> pa.Array:
 
 def holds_durations(column: pd.Series) -> bool:
     """Whether most of the column's cells are durations or times of day."""
-    if not is_text(column):
+    if not has_string_dtype(column):
         return column.dtype.kind == "m"
     cells = sample(column.dropna(), 200)
     codes, text = distinct(cells)

@@ -52,7 +52,7 @@ def originals(hashes: np.ndarray) -> np.ndarray:
     return _firsts(hashes, chains=False)
 
 
-def among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+def is_copy_of(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Whether each image is a copy of a `known` one."""
     return _firsts(np.concatenate([known, hashes]), chains=True)[len(known) :] < len(known)
 

@@ -32,7 +32,7 @@ def shift(image: Tensor) -> Tensor:
     return F.pad(image, [gap for step in reversed(steps) for gap in (max(-step, 0), max(step, 0))], value=grey)
 
 
-def by_name(transforms: Any) -> list[Any] | None:
+def storable(transforms: Any) -> list[Any] | None:
     """The transforms as a checkpoint keeps them. None where some are objects, which it cannot hold."""
     named = specs.as_list(transforms)
     return None if any(map(callable, named)) else named
@@ -42,10 +42,10 @@ def transforms_for(stored: list[Any] | None, given: Any) -> list[Transform]:
     """The transforms that a checkpoint has `stored`, or the `given` ones if it could not store them."""
     if stored is None and given is None:
         raise UsageError("This model was trained with a `transform` object. Give the same one again.")
-    return built(given if stored is None else stored)
+    return build_transforms(given if stored is None else stored)
 
 
-def built(transforms: Any) -> list[Transform]:
+def build_transforms(transforms: Any) -> list[Transform]:
     """The `transform` option as a list of callables."""
     return [step if callable(step) else _torchvision_transform(step) for step in specs.as_list(transforms)]
 

@@ -15,10 +15,10 @@ from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.spelling import holds_versions
 from lightning_bsbs.read.values import (
     distinct,
+    has_string_dtype,
     holds_long_ids,
     integers_if_all,
     is_number,
-    is_text,
     parse_numbers,
     share_of_numbers,
     shown_mark,
@@ -54,7 +54,7 @@ def name_key(name: object) -> str:
 
 def find_column(names: Collection[str], name: str, option: str, kind: str = "column") -> str:
     """Which of a table's `names` the user gave with `option`, whatever its case and spaces."""
-    matches = [name] if name in names else sorted(among(names, [name]), reverse=True)
+    matches = [name] if name in names else sorted(matching_names(names, [name]), reverse=True)
     if not matches:
         raise UsageError(f"{option}: the table has no {kind} {name!r}. {suggest(name, names)}")
     if len(matches) > 1:
@@ -62,7 +62,7 @@ def find_column(names: Collection[str], name: str, option: str, kind: str = "col
     return matches[0]
 
 
-def among(names: Collection[str], wanted: Verbatim) -> set[str]:
+def matching_names(names: Collection[str], wanted: Verbatim) -> set[str]:
     """The `names` that match a `wanted` one, whatever their case and spaces."""
     keys = set(map(name_key, names if wanted is True else wanted))
     return {name for name in names if name_key(name) in keys}
@@ -124,7 +124,7 @@ def tidy(frame: pd.DataFrame, header: Header, text: Collection[str], reading: Re
             )
 
     def convert(name: str) -> None:
-        if is_text(column := frame[name]) and share_of_numbers(column) == 1 and not holds_long_ids(column):
+        if has_string_dtype(column := frame[name]) and share_of_numbers(column) == 1 and not holds_long_ids(column):
             parsed, cells = parse_numbers(column, reading.decimal), distinct(column)[1]
             if not (parsed.strays.any() or holds_versions(cells)):
                 mark, signs = shown_mark(column), signs_in(cells)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.read.values import Parsed, as_mask, cite, distinct, is_gap, is_text, matches, parse_numbers
+from lightning_bsbs.read.values import Parsed, as_mask, cite, distinct, has_string_dtype, is_gap, matches, parse_numbers
 
 CURRENCIES = "usd|eur|gbp|jpy|cny|chf|cad|aud|nzd|inr|brl|mxn|sek|nok|dkk|pln|czk|zar|kr|rs"
 KNOWN_UNITS = rf"{CURRENCIES}|[kmcdµ]?[glm](?:/.+|[23²³])?|lb|oz|in|ft|mi|[kmgt]b|[km]?wh?|°[cf]|day|week|month|year"
@@ -21,7 +21,7 @@ _CODE = r"[A-Z\d][A-Z\d./-]*|\d+[a-z]|[a-z]\d+"
 
 def parse_measurements(column: pd.Series, decimal: str | None, unit: str | None, trained: str = "") -> Parsed:
     """Numbers, with `>20` as 20. A cell may name the `unit`, and no other. `trained` is as for `parse_numbers`."""
-    if not is_text(column):
+    if not has_string_dtype(column):
         return parse_numbers(column, decimal)
     codes, cells = distinct(column)
     numbers, units = _split(cells)

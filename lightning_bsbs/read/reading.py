@@ -10,7 +10,7 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 1_000_000_000
 """Rows and cells are limited only where a table is held whole."""
 MAX_CLASSES = 10_000
-BLOCK_CELLS, FEWEST_BLOCK_ROWS = 6_000_000, 20_000
+CHUNK_CELLS, FEWEST_CHUNK_ROWS = 6_000_000, 20_000
 """The cells in a chunk of a long file, and the fewest rows in one."""
 
 
@@ -56,7 +56,7 @@ AUTOMATIC = Reading()
 
 def chunk_rows(columns: int) -> int:
     """The number of rows in a chunk of a table with so many columns."""
-    return max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, columns))
+    return max(FEWEST_CHUNK_ROWS, CHUNK_CELLS // max(1, columns))
 
 
 def check_size(rows: int, columns: int) -> None:

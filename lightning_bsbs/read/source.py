@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.read.cells import readable
-from lightning_bsbs.read.chunks import held_whole, is_tabular, read_chunks
+from lightning_bsbs.read.chunks import is_tabular, read_chunks, within_size_limit
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.groups import GroupReader, as_groups, as_ids
 from lightning_bsbs.read.image_files import empty_classes, has_images, list_images
@@ -98,7 +98,7 @@ def read_tables(
         chunks = read_chunks(source, reading, expect=[*roles.values(), *features], text=typed, unused=unused)
         groups = GroupReader()
         with progress(label) as reach:
-            for frame, done, alone in held_whole(chunks) if whole else chunks:
+            for frame, done, alone in within_size_limit(chunks) if whole else chunks:
                 # Totals come from spreadsheets, whose tables are short.
                 frame, notes = without_totals(frame) if alone and "target" in roles else (frame, [])
                 table = _from_table(frame, source, reading, roles, optional, features, groups)

@@ -133,7 +133,7 @@ def decimal_marks(cells: pa.Array) -> list[str]:
 
 def shown_mark(column: pd.Series) -> str | None:
     """The decimal mark that the column needs, or needed before its file's reader made numbers of it."""
-    if is_text(column):
+    if has_string_dtype(column):
         typed = column[[isinstance(cell, str) for cell in column]] if column.dtype == object else column
         return next(iter(decimal_marks(replace(distinct(typed)[1], r"(\d) ?[A-Za-z°].*", r"\1"))), None)
     if column.dtype.kind != "f":
@@ -226,7 +226,7 @@ def parse_dates(
 
 def earliest_year(column: pd.Series) -> int:
     """The year of two digits at which the column's century starts: in the longest run of years that it lacks."""
-    if not is_text(column):
+    if not has_string_dtype(column):
         return EARLIEST_YEAR
     cells, short = distinct(column)[1], _SHORT_YEAR.format(r"\d\d")
     years = np.unique(np.asarray(replace(cells.filter(matches(cells, short)), short, r"\2").cast(pa.int64())))
@@ -261,7 +261,7 @@ def integers_if_all(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if exact else values
 
 
-def is_text(column: pd.Series) -> bool:
+def has_string_dtype(column: pd.Series) -> bool:
     """Whether the column's dtype is one of strings, objects or categories, which leaves open what it holds."""
     return column.dtype.kind in "OU"
 
@@ -273,7 +273,7 @@ def has_digits(column: pd.Series) -> bool:
 
 def holds_lists(column: pd.Series) -> bool:
     """Whether a sample of the column has a cell that is a list or an array."""
-    return is_text(column) and any(map(is_list_like, sample(column.dropna(), 200)))
+    return has_string_dtype(column) and any(map(is_list_like, sample(column.dropna(), 200)))
 
 
 def holds_long_ids(column: pd.Series) -> bool:

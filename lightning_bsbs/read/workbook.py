@@ -8,7 +8,16 @@ import pandas as pd
 from python_calamine import CalamineSheet, CalamineWorkbook
 
 from lightning_bsbs.errors import UsageError
-from lightning_bsbs.read.layout import Lines, Verbatim, among, column_names, filled, find_column, find_header, tidy
+from lightning_bsbs.read.layout import (
+    Lines,
+    Verbatim,
+    column_names,
+    filled,
+    find_column,
+    find_header,
+    matching_names,
+    tidy,
+)
 from lightning_bsbs.read.reading import Reading, check_size
 from lightning_bsbs.read.values import remember_marks
 
@@ -37,7 +46,7 @@ def read_workbook(path: Path, reading: Reading, expect: Sequence[str], text: Ver
     for (top, left), (bottom, _) in sheets[name].merged_cell_ranges or []:
         if top + 1 in body and left < len(header.cells):
             frame.loc[top + 1 : bottom + 1, frame.columns[left]] = frame.loc[top + 1].iloc[left]
-    verbatim = among(frame.columns, text)
+    verbatim = matching_names(frame.columns, text)
     for column in set(frame.columns) - verbatim:
         frame[column] = frame[column].tolist()  # pandas infers the type
     remember_marks(frame, None, doubted=".,")

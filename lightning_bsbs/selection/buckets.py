@@ -19,7 +19,7 @@ from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.selection.rule import Plan, Rule
 from lightning_bsbs.selection.sampler import BSBSSampler, key, seeded
 from lightning_bsbs.selection.schedule import Schedule, StepShare
-from lightning_bsbs.support.processes import interleave, once, world
+from lightning_bsbs.support.processes import interleave, on_rank_zero, world
 
 
 class BucketSampler(BSBSSampler):
@@ -43,7 +43,7 @@ class BucketSampler(BSBSSampler):
 
     def group(self, rows: np.ndarray, seed: int) -> list[list[int]]:
         """The batches that the batcher makes of `rows`, as positions in them. All processes get the first one's."""
-        return once(lambda: self._group(rows.tolist(), seed))
+        return on_rank_zero(lambda: self._group(rows.tolist(), seed))
 
     def new_schedule(self, rules: Sequence[Rule], epochs: int | None = None) -> Schedule:
         members = self.all_members()

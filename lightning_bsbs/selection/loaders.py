@@ -28,7 +28,7 @@ class TensorLoader(DataLoader):
         return (gather(self.dataset, np.array(rows)) for rows in self.batch_sampler)
 
 
-def followable(loader: DataLoader) -> DataLoader:
+def with_bsbs_sampler(loader: DataLoader) -> DataLoader:
     """The loader, or a copy, whose `sampler` is a `BSBSSampler` that knows the rows of each batch."""
     loader = _with_own_sampler(loader)
     plain = type(loader) is DataLoader and loader.collate_fn is default_collate and loader.batch_sampler is not None

@@ -33,13 +33,13 @@ def far_outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return ((values < low - margin) | (values > high + margin)) & np.isfinite(values)
 
 
-def wild_values(values: np.ndarray) -> np.ndarray:
+def outlier_mask(values: np.ndarray) -> np.ndarray:
     """A mask of the values that lie far outside their column's usual range."""
     finite = values[np.isfinite(values)]
     return far_outside(values, *usual_range(finite)) if len(finite) else np.zeros(len(values), bool)
 
 
-def drawn_in(values: Any, low: Any, high: Any) -> Any:
+def soft_clip(values: Any, low: Any, high: Any) -> Any:
     """The values in their order, with those outside the range at most its width away from it."""
     xp, width = namespace(values), high - low
     outside = ((values < low) | (values > high)) & (width > 0) & (width < 1e300)

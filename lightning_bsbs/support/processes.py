@@ -26,7 +26,7 @@ def world() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
 
 
-def once[T](compute: Callable[[], T]) -> T:
+def on_rank_zero[T](compute: Callable[[], T]) -> T:
     """Compute on the first process and give all the result, or the user's mistake."""
     rank, size = world()
     if size == 1:
@@ -46,7 +46,7 @@ def once[T](compute: Callable[[], T]) -> T:
 
 def agreed_seed() -> int:
     """The seed of `seed_everything` or `torch.manual_seed`; without either, the first process's own."""
-    return once(lambda: torch.initial_seed() % 2**32)
+    return on_rank_zero(lambda: torch.initial_seed() % 2**32)
 
 
 def interleave(shard: np.ndarray, total: int | None = None) -> np.ndarray:

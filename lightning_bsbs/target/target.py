@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.losses import Context, Criterion, Loss
+from lightning_bsbs.losses import Criterion, Loss, LossContext
 from lightning_bsbs.read.spelling import kept_apart, positions_of, spelling, spellings
 from lightning_bsbs.read.values import NULLS, cite
 from lightning_bsbs.target.calibrator import Calibrator
@@ -91,7 +91,7 @@ class Target:
 
     # Training and scoring
 
-    def criterion(self, loss: Loss, context: Context, device: torch.device) -> Criterion:
+    def criterion(self, loss: Loss, context: LossContext, device: torch.device) -> Criterion:
         """The loss of each row, on the softmax of its logits."""
         return Criterion(loss, context, device)
 

@@ -12,7 +12,7 @@ from lightning_bsbs.ensembles import Boosting, Ensemble
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.wrappers import Boosted, wrapped
 from lightning_bsbs.selection.schedule import Member
-from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.processes import on_rank_zero
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.scoring import scorer
 
@@ -74,7 +74,7 @@ class Rounds(Callback):
                 for state, own, rows in zip(self.states, h, self._real_rows(), strict=True)
             ]
 
-        learnt = once(learn)
+        learnt = on_rank_zero(learn)
         self.states = [state for state, _ in learnt]
         net.finished[self.done].load_state_dict(net.learner.state_dict())
         net.votes[self.done] = torch.tensor([vote for _, vote in learnt])

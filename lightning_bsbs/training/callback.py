@@ -22,7 +22,7 @@ from lightning_bsbs.migrations.checkpoints import FORMAT, require_format
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.selection import BSBS, Noise, Rule, Shuffle, SpacedRepetition
 from lightning_bsbs.selection.buckets import BucketSampler, BucketSchedule
-from lightning_bsbs.selection.loaders import NO_SAMPLER, _held_by, followable
+from lightning_bsbs.selection.loaders import NO_SAMPLER, _held_by, with_bsbs_sampler
 from lightning_bsbs.selection.noise import spread_of
 from lightning_bsbs.selection.sampler import BSBSSampler, Draw
 from lightning_bsbs.selection.schedule import Schedule
@@ -261,7 +261,7 @@ class BSBSCallback(Callback):
     def _prepare(self, trainer: Trainer, loader: object) -> object:
         """Look at a training loader before Lightning does."""
         if isinstance(loader, DataLoader):
-            loader = followable(loader)
+            loader = with_bsbs_sampler(loader)
             counted = not trainer.optimizers and trainer.max_steps < 0  # by `estimated_stepping_batches`
             if counted and isinstance(loader.sampler, BucketSampler) and loader.sampler.uneven:
                 raise UsageError(

@@ -108,7 +108,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
     def draw(self, recipe: Recipe) -> tuple[Pools, Rows, MemberSampler]:
         """Resample each member's rows."""
         prepared, names = self.prepared, self.prepared.fitted.target.names
-        pools, rows = processes.once(lambda: draw_pools(prepared, recipe, self)), prepared.train
+        pools, rows = processes.on_rank_zero(lambda: draw_pools(prepared, recipe, self)), prepared.train
         if pools.synthetic:
             rows = replace(rows, features=np.concatenate([rows.matrix, *pools.synthetic]), y=pools.y)
         if rows.dataset is not None and rows.encoder.standalone:
@@ -116,7 +116,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         labels = pools.y.clip(0) if names else None
         if self.batch_size in (None, self._recipes_batch):  # the batch size finder needs a number there
             self.batch_size = self._recipes_batch = recipe.batch_size
-        length = min(pools.length, recipe.epoch_rows or pools.length)
+        length = min(pools.length, recipe.max_epoch_rows or pools.length)
         sampler = MemberSampler(pools.rounds[0], length, self.batch_size or 1, labels, names)
         sampler.feature_spread = self._feature_spread
         self._drawn = pools, rows, sampler

@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.tuned import Tuned, TunedMembers
-from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.processes import on_rank_zero
 from lightning_bsbs.support.progress import about
 from lightning_bsbs.target.metrics import score
 from lightning_bsbs.training.best import MONITOR, BestEpoch
@@ -74,7 +74,7 @@ class FineTuning(Callback):
         frozen, prepared, sampler = self.frozen, self.data.prepared, self.data.sampler
         if not (frozen and (val := prepared.val)):
             return
-        self._held = held = once(lambda: frozen.assess(replace(val, items=())))
+        self._held = held = on_rank_zero(lambda: frozen.assess(replace(val, items=())))
         if len(val.layout) > 1:  # cross-fitting has given every training row a loss from members that never saw it
             losses = np.full(len(val.y), np.nan, np.float32)
             losses[val.order] = -held.log_probs[np.arange(len(held.y)), held.y]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightning_bsbs.losses import Context, Criterion, Loss
+from lightning_bsbs.losses import Criterion, Loss, LossContext
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.selection.rule import Rule
 
@@ -20,10 +20,10 @@ def objective(
     first = predictors[0]
     counts = np.concatenate([rule.class_mix(own) for rule, own in zip(rules, np.split(pools, len(rules)), strict=True)])
     counts = counts * (pools.sum(1) / counts.sum(1))[:, None]
-    context = Context(counts.clip(1), epoch, epochs, first.calibrator.costs)
+    context = LossContext(counts.clip(1), epoch, epochs, first.calibrator.costs)
     criterion = first.target.criterion(loss, context, next(first.net.parameters()).device)
     if counts.shape[1] == 1:  # the classes of a user's own loader were not counted
         return criterion, predictors
     real = first.target.mix if first.fitted else pools[0].clip(0.5) / pools[0].clip(0.5).sum()
-    trained = zip(predictors, np.split(counts * criterion.tilt, len(rules)), strict=True)
+    trained = zip(predictors, np.split(counts * criterion.prior_shift, len(rules)), strict=True)
     return criterion, [replace(one, calibrator=one.calibrator.corrected(real, own)) for one, own in trained]

@@ -14,7 +14,7 @@ from lightning_bsbs.nets.table import TableMembers
 from lightning_bsbs.nets.wrappers import Averaged, learner_of
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
-from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.processes import on_rank_zero
 
 BLOCK = 2**20
 """So many features stay in the processor's cache."""
@@ -22,7 +22,7 @@ BLOCK = 2**20
 
 def probe(predictor: Predictor, rows: Rows, member: int, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A member's class probabilities for some training rows, and what its last linear layer sees of them."""
-    return once(lambda: _look(predictor, member, inputs_and_label(rows[Draw(which)])[0]))
+    return on_rank_zero(lambda: _look(predictor, member, inputs_and_label(rows[Draw(which)])[0]))
 
 
 def _look(predictor: Predictor, member: int, x: Tensor) -> tuple[np.ndarray, np.ndarray]:

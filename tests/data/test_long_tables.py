@@ -25,9 +25,9 @@ from tests.kit import bsbs, fit, latest_run, read_table, same_weights, table
 pytestmark = pytest.mark.xdist_group("long tables")
 ROWS, HELD = 30_000, 10_000
 SMALL = {
-    "read.reading.BLOCK_CELLS": 20_000,
-    "read.reading.FEWEST_BLOCK_ROWS": 500,
-    "read.chunks.FEWEST_BLOCK_ROWS": 500,
+    "read.reading.CHUNK_CELLS": 20_000,
+    "read.reading.FEWEST_CHUNK_ROWS": 500,
+    "read.chunks.FEWEST_CHUNK_ROWS": 500,
     "read.delimited.CHUNK_CHARACTERS": 8000,
     "data.long_tables.reservoir.MOST_ROWS": HELD,
     "data.long_tables.reservoir.HEAD_ROWS": 200,

@@ -7,7 +7,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, d
 
 from lightning_bsbs import BSBSCallback, BSBSSampler
 from lightning_bsbs.read.datasets import BatchedDataset
-from lightning_bsbs.selection.loaders import followable
+from lightning_bsbs.selection.loaders import with_bsbs_sampler
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import labels_of
 from tests.kit import Mine, same_weights, small_net, trainer
@@ -84,7 +84,7 @@ def test_an_own_loader_of_tensors_trains_as_one_that_goes_row_by_row():
     models = []
     for collate in (None, lambda rows: default_collate(rows)):
         loader = DataLoader(WHOLE, 16, sampler=BSBSSampler(WHOLE, seed=0), collate_fn=collate, drop_last=True)
-        assert (type(followable(loader)) is DataLoader) == bool(collate)
+        assert (type(with_bsbs_sampler(loader)) is DataLoader) == bool(collate)
         models.append(Mine(small_net()))
         fitter = trainer(BSBSCallback(k=0.2, noise=0.1), max_epochs=3)
         fitter.fit(models[-1], loader)

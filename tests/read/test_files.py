@@ -176,7 +176,7 @@ def test_a_missing_file_suggests_its_neighbour(save):
 
 def test_too_many_rows_to_hold_are_refused_from_the_first_chunk(save, monkeypatch):
     monkeypatch.setattr("lightning_bsbs.read.reading.MAX_ROWS", 1000)
-    monkeypatch.setattr("lightning_bsbs.read.reading.BLOCK_CELLS", 1)
+    monkeypatch.setattr("lightning_bsbs.read.reading.CHUNK_CELLS", 1)
     monkeypatch.setattr("lightning_bsbs.read.delimited.CHUNK_CHARACTERS", 50_000)
     with pytest.raises(UsageError, match="held whole, 1,000 rows"):
         read_table(save("a,b\n" + "1,2\n" * 100_000 + "broken\n"))

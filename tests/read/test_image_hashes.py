@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
-from lightning_bsbs.read.image_hashes import PATTERN, among, originals, perceptual_hashes
+from lightning_bsbs.read.image_hashes import PATTERN, is_copy_of, originals, perceptual_hashes
 
 _numbers = count()
 
@@ -47,7 +47,7 @@ def test_a_copy_is_traced_to_its_original(copy):
     photos = [photo(seed) for seed in range(6)]
     found = perceptual_hashes([*map(saved, photos), *map(copy, photos[3:]), *map(copy, photos[3:])])
     assert originals(found).tolist() == [0, 1, 2, 3, 4, 5, 3, 4, 5, 3, 4, 5]
-    assert among(found[:6], found[6:]).tolist() == [False] * 3 + [True] * 3
+    assert is_copy_of(found[:6], found[6:]).tolist() == [False] * 3 + [True] * 3
 
 
 def test_sixteen_bits_are_a_copy_of_eight():
@@ -84,7 +84,9 @@ def test_copies_are_found_among_many():
 
 def test_there_may_be_no_images():
     none, one = perceptual_hashes([]), perceptual_hashes([saved(photo(0))])
-    assert originals(none).tolist() == among(none, one).tolist() == [] and among(one, none).tolist() == [False]
+    assert originals(none).tolist() == is_copy_of(none, one).tolist() == [] and is_copy_of(one, none).tolist() == [
+        False
+    ]
 
 
 def test_a_stored_hash_keeps_its_meaning():

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, log_losses
 from lightning_bsbs.nets import MLP, DataSummary
-from lightning_bsbs.nets.stack import Convolutions, SideBySide, StackedLinear, stack
+from lightning_bsbs.nets.stack import SideBySide, StackedConv2d, StackedLinear, stack
 from lightning_bsbs.nets.wrappers import Averaged
 from tests.kit import Mine, Watch, numbered, skewed, small_net, trainer
 
@@ -51,7 +51,7 @@ def test_each_member_equals_the_same_network_trained_alone(net, selection):
 
 @pytest.mark.parametrize("options", [{}, {"stride": 2, "bias": False}, {"groups": 2, "padding": "same", "dilation": 2}])
 def test_one_grouped_convolution_equals_each_members_own(options):
-    layers, x = Convolutions(nn.Conv2d(4, 6, 3, **options) for _ in range(3)), torch.randn(15, 4, 9, 7)
+    layers, x = StackedConv2d(nn.Conv2d(4, 6, 3, **options) for _ in range(3)), torch.randn(15, 4, 9, 7)
     alone = torch.cat([layer(rows) for layer, rows in zip(layers, x.split(5), strict=True)])
     torch.testing.assert_close(layers.grouped(x), alone)
 

@@ -114,7 +114,7 @@ MARGINS = np.eye(3)[Y] * 2 * (5 / COUNTS) ** 0.25
     ],
 )
 def test_each_loss_is_its_formula_with_the_class_weight_kept_apart(loss, epoch, rows, weights):
-    criterion = losses.Criterion(loss, losses.Context(COUNTS[None], epoch, 10, COSTS), torch.device("cpu"))
+    criterion = losses.Criterion(loss, losses.LossContext(COUNTS[None], epoch, 10, COSTS), torch.device("cpu"))
     got, got_weights = criterion(torch.tensor(LOGITS), torch.tensor(Y))
     np.testing.assert_allclose(got, rows, rtol=1e-5)
     if weights is None:

@@ -16,7 +16,7 @@ from lightning_bsbs.read.copies import copies_in_array
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.arrays import namespace
-from lightning_bsbs.support.outliers import wild_values
+from lightning_bsbs.support.outliers import outlier_mask
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Array(Standalone, Exportable):
     def describe(self, context: FitContext) -> list[str]:
         x = context.table.array
         for column, values in enumerate(x.T if x.ndim == 2 and x.dtype.kind != "b" else ()):
-            if (wild := wild_values(values.astype(np.float64))).any():
+            if (wild := outlier_mask(values.astype(np.float64))).any():
                 row = wild.argmax()
                 return [f"X holds {values[row]:g} in row {row}, column {column}, far from the column's usual values."]
         return []

@@ -27,7 +27,7 @@ from lightning_bsbs.read.values import (
 )
 from lightning_bsbs.read.zones import changes_of, on_clock, zone_of
 from lightning_bsbs.support.arrays import namespace
-from lightning_bsbs.support.outliers import drawn_in, usual_range
+from lightning_bsbs.support.outliers import soft_clip, usual_range
 
 DAY, YEAR = 86_400, 365.2425
 CYCLES = {"year": YEAR, "week": 7.0, "day": 1.0}
@@ -140,7 +140,7 @@ class Date(Quantity, Conventional):
         elif self.trend == "bounded":
             low, high = usual
             beyond = xp.maximum(low - values, values - high)
-            yield xp.where((beyond > 0) & (beyond < PLACEHOLDER), (low + high) / 2, drawn_in(values, low, high))
+            yield xp.where((beyond > 0) & (beyond < PLACEHOLDER), (low + high) / 2, soft_clip(values, low, high))
         for cycle in self.cycles:
             # As plain numbers, an export would round these to float32.
             length, turn = (xp.asarray(own, dtype=values.dtype) for own in (CYCLES[cycle], 2 * np.pi / CYCLES[cycle]))

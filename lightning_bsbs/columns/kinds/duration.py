@@ -14,7 +14,7 @@ from lightning_bsbs.read.durations import has_minutes_first, holds_durations, pa
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.values import (
     Parsed,
-    is_text,
+    has_string_dtype,
 )
 
 
@@ -34,7 +34,7 @@ class Duration(Quantity):
         if not holds_durations(cells):
             return None
         duration = cls(str(cells.name), "number, from a time of day or a duration")
-        if is_text(cells):
+        if has_string_dtype(cells):
             duration.minutes_first, duration.unit = has_minutes_first(cells), shared_unit(cells)
         return duration.scaled_to(cells, duration.parse(cells, context.reading))
 

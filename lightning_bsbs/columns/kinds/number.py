@@ -26,9 +26,9 @@ from lightning_bsbs.read.values import (
     cite,
     distinct,
     has_digits,
+    has_string_dtype,
     holds_long_ids,
     integers_if_all,
-    is_text,
     matches,
     parse_numbers,
     sample,
@@ -60,7 +60,7 @@ class Number(Quantity, Conventional):
         if cells.dtype.kind == "b" or holds_long_ids(cells):
             return None
         number, reading, stands_for = cls(str(cells.name), "number"), context.reading, context.table.stands_for
-        if is_text(cells):
+        if has_string_dtype(cells):
             some = sample(cells.dropna())
             if not has_digits(some):
                 return None
@@ -71,7 +71,7 @@ class Number(Quantity, Conventional):
                 return None
             number.note += f", in {number.unit}" if number.unit else ""
         parsed = number.parse(cells, reading)
-        if is_text(cells) and not number._measures(cells, parsed):
+        if has_string_dtype(cells) and not number._measures(cells, parsed):
             category, others = Category.claim(cells, context), parse_numbers(cells, None, usual=".").strays
             if parsed.share > 0.4 and others.any():
                 category.note += f". {cite(cells, others)}, which is not a number"
@@ -128,7 +128,7 @@ class Number(Quantity, Conventional):
     def _check_signs(self, cells: pd.Series, values: np.ndarray, signs: str, largest: float) -> None:
         """Refuse another currency, and a percentage that would be read a hundred times too large or too small."""
         percent = np.zeros(len(cells), bool)
-        if is_text(cells):
+        if has_string_dtype(cells):
             codes, different = distinct(cells)
             percent = matches(different, ".*%")[codes]
             if signs and (others := "".join(sign for sign in signs_in(different) if sign not in signs)):
@@ -178,7 +178,7 @@ def _marks(cells: pd.Series, values: np.ndarray, reading: Reading) -> str:
 
 
 def _signs(cells: pd.Series) -> str:
-    if is_text(cells):
+    if has_string_dtype(cells):
         return signs_in(distinct(cells)[1])
     return cells.attrs.get("written", {}).get(cells.name, {}).get("signs", "")
 

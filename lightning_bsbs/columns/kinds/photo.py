@@ -37,7 +37,7 @@ from lightning_bsbs.read.image_files import (
     scaled,
 )
 from lightning_bsbs.read.image_hashes import perceptual_hashes
-from lightning_bsbs.read.image_transforms import by_name, transforms_for
+from lightning_bsbs.read.image_transforms import storable, transforms_for
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
 
@@ -93,7 +93,7 @@ class Photo(Embedding, Identifying, ExportableImage):
         shape = mode(decode(file, 3, 2 * side, square=False)[0].shape[:2] for file in files[:: 1 + len(files) // 16])
         gain = gain_for(files.to_numpy())
         note = ". ".join([f"image, as {backbone.label} at {side} pixels", *gain_notes(gain)]).removesuffix(".")
-        photo = cls(str(files.name), note, backbone, [], 0, side, patch, by_name(options.transform), list(shape), gain)
+        photo = cls(str(files.name), note, backbone, [], 0, side, patch, storable(options.transform), list(shape), gain)
         return photo.measured(files, options)
 
     @property

@@ -19,7 +19,7 @@ from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.image_dataset import KEPT_BYTES, ImageDataset
 from lightning_bsbs.read.image_files import MOST_SIDE, decode, file_hash, frame_notes, gain_for, gain_notes, inspect
 from lightning_bsbs.read.image_hashes import originals_in, perceptual_hashes
-from lightning_bsbs.read.image_transforms import built, by_name, transforms_for
+from lightning_bsbs.read.image_transforms import build_transforms, storable, transforms_for
 from lightning_bsbs.read.options import COLUMN_OPTIONS, DataOptions
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.table import Table
@@ -50,7 +50,7 @@ class Pixels(Standalone, Identifying, ExportableImage):
         found, largest = inspect(_some(files, 1000)), (needs.network or Network).largest_side
         side = options.image_size or int(np.clip(round(found.side.median()), 8, largest))
         require(8 <= side <= MOST_SIDE, "--data.image_size", side, f"from 8 to {MOST_SIDE}")
-        return cls(IMAGE, "pixels", 1 if found.grey.all() else 3, side, by_name(options.transform), gain_for(files))
+        return cls(IMAGE, "pixels", 1 if found.grey.all() else 3, side, storable(options.transform), gain_for(files))
 
     @classmethod
     def is_picture(cls, context: FitContext) -> bool:
@@ -85,7 +85,7 @@ class Pixels(Standalone, Identifying, ExportableImage):
 
     def augmented(self, dataset: BatchedDataset, options: DataOptions) -> BatchedDataset:
         images = dataset.dataset
-        steps = images.steps + ([] if isinstance(options.augment, bool) else built(options.augment))
+        steps = images.steps + ([] if isinstance(options.augment, bool) else build_transforms(options.augment))
         return BatchedDataset(replace(images, steps=steps, jitter=options.augment is True, room=KEPT_BYTES), slow=True)
 
     def hashes(self, cells: pd.Series) -> np.ndarray:

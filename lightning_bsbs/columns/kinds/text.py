@@ -19,7 +19,7 @@ from lightning_bsbs.nets.base import FeatureBlock
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.text import MOST_CHARACTERS, distinct_texts, is_prose, texts_of, without_each_word
-from lightning_bsbs.read.values import is_text, sample
+from lightning_bsbs.read.values import has_string_dtype, sample
 from lightning_bsbs.support.cache import remember
 
 BUCKETS = 2**19
@@ -112,7 +112,7 @@ class Text(Dense):
 
 
 def is_free_text(cells: pd.Series) -> bool:
-    return is_text(cells) and is_prose(cells)
+    return has_string_dtype(cells) and is_prose(cells)
 
 
 def text_hashes(cells: pd.Series) -> np.ndarray:

@@ -21,7 +21,7 @@ from lightning_bsbs.read.layout import name_key
 from lightning_bsbs.read.options import DataOptions, columns_in
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.read.text import texts_of
-from lightning_bsbs.support.processes import once
+from lightning_bsbs.support.processes import on_rank_zero
 
 FOLDS, CHAINED = 5, 1 / 50
 """No group outgrows a fold, and sets that only overlap are chained into no more than this share of the rows."""
@@ -63,7 +63,7 @@ def with_near_copies(table: Table, options: DataOptions, needs: Needs, earlier: 
         # One false link joins two whole groups, so those that were declared take stronger evidence.
         return _grouped(views, units, y[rows], APART if options.group is None else FAR_APART)
 
-    joined = once(search)  # so that every process has the same split
+    joined = on_rank_zero(search)  # so that every process has the same split
     tied = np.isin(joined, joined[joined != units])
     if not tied.any():
         return table
