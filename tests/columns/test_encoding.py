@@ -123,6 +123,7 @@ def test_columns_that_teach_nothing_are_left_out_with_the_reason():
         "one": (1.5, "constant"),
         "nothing": (None, "empty"),
         "tags": ([["a"]] * 100, "lists"),
+        "address": ([{"town": "Oslo"}, {"town": "Lima"}] * 50, "records"),
     }
     frame = pd.DataFrame({name: cells for name, (cells, _) in columns.items()})
     with pytest.raises(UsageError, match="No column is left"):

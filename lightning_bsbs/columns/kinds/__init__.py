@@ -7,6 +7,7 @@ from lightning_bsbs.columns.kinds.dataset import Dataset
 from lightning_bsbs.columns.kinds.date import Date
 from lightning_bsbs.columns.kinds.duration import Duration
 from lightning_bsbs.columns.kinds.interval import Interval
+from lightning_bsbs.columns.kinds.lists import Lists
 from lightning_bsbs.columns.kinds.number import Number
 from lightning_bsbs.columns.kinds.photo import Photo
 from lightning_bsbs.columns.kinds.pixels import Pixels
@@ -16,6 +17,7 @@ from lightning_bsbs.columns.kinds.text import Text
 from lightning_bsbs.columns.left_out import LeftOut
 
 KINDS: list[type[Column]] = [
+    Lists,
     LeftOut,
     Date,
     Duration,
