@@ -17,7 +17,7 @@ from lightning_bsbs.read.source import is_table
 from lightning_bsbs.target.metrics import flagged
 
 DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTING)]
-"""The data's options that count here."""
+"""The data options that `predict` reads without a Trainer."""
 
 
 def suffices(args: list[str]) -> bool:
@@ -27,6 +27,7 @@ def suffices(args: list[str]) -> bool:
 
 
 def main(args: list[str]) -> int:
+    """Load the checkpoint, write its predictions, and return the exit status."""
     parser = Parser(prog="bsbs predict")
     add_output(parser)
     parser.add_mix()
@@ -43,12 +44,14 @@ def main(args: list[str]) -> int:
 
 
 def add_output(parser: Parser) -> None:
+    """Add the options for the file of predictions."""
     parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV or Parquet file.")
     parser.add_argument("--reasons", type=int, default=0, help="predict: add so many of each row's strongest reasons.")
     parser.add_argument("--overwrite", type=bool, default=False, help="predict: replace an existing --output.")
 
 
 def check_output(config: Any) -> None:
+    """Refuse an --output that is not writable, would change an input, or exists without --overwrite."""
     output = Path(config.output)
     check_writable(output)
     named = (
@@ -70,7 +73,7 @@ def check_output(config: Any) -> None:
 
 
 def write(predictor: Predictor, chunks: Judged, output: str, reasons: int) -> None:
-    """Write each chunk as it comes, and then say what they had."""
+    """Write each chunk's predictions as they come, and then print how many rows were flagged."""
     job = PredictionJob(predictor, reasons, print)
     write_chunks(job.frames(chunks), output)
     print(f"Wrote {job.rows:,} predictions to {output}")

@@ -42,7 +42,7 @@ SEEN = "The model was trained or tuned on these rows or their groups, so the sco
 
 
 class AfterRun(Callback):
-    """Runs on the first process once all else is done. It is a callback since that process may not be the user's."""
+    """A callback that calls `finish` when a command ends, on the first process, which may not be the user's."""
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if trainer.progress_bar_callback:  # left open, it would break our lines
@@ -54,6 +54,8 @@ class AfterRun(Callback):
 
 
 class Predictions(AfterRun):
+    """Writes the output file of a `predict` that ran on a Trainer."""
+
     def __init__(self, output: str, reasons: int) -> None:
         self.output, self.reasons = output, reasons
 
@@ -83,6 +85,7 @@ class Results(AfterRun):
         )
 
     def report(self, trainer: Trainer, predictor: Predictor, split: str, part: Rows, outcome: Outcome) -> None:
+        """Score one split, print its table and notes, and add its section of the report."""
         names, aim, rows = predictor.target.names, predictor.calibrator.aim, _rows(split, part)
         self.record(split, outcome, names)
         notes = [SEEN] if part.seen else [] if part.tunes else drift_notes(predictor, part)
@@ -121,7 +124,7 @@ class Results(AfterRun):
         return found
 
     def validation(self, predictor: Predictor, part: Rows) -> pd.DataFrame | None:
-        """The scores that the fit promised for rows like the part's, if it had validation rows."""
+        """The validation scores at the part's class mix, or None if the fit had no validation rows."""
         if "val" in self.sections:
             return self.sections["val"].scores
         if predictor.calibrator.held is None:
@@ -155,7 +158,7 @@ class Results(AfterRun):
         return " and ".join(dict.fromkeys(Path(str(one)).absolute().name for one in given if one))
 
     def close(self, trainer: Trainer, predictor: Predictor, *frames: pd.DataFrame) -> None:
-        """The `frames` are those that `render` takes."""
+        """Write `metrics.json` and `report.html`, and close the loggers. The `frames` are passed to `render`."""
         with replacing(self.folder / "metrics.json") as draft:
             draft.write_text(json.dumps(self.metrics, indent=2) + "\n")
         if self.sections:
@@ -168,7 +171,7 @@ class Results(AfterRun):
 
 
 class FitResults(Results):
-    """The same for the best epoch of a fit, with the hardest rows and the next commands."""
+    """Writes and prints the results of a fit's best epoch, with the likely label errors and the next commands."""
 
     def __init__(self, folder: Path, data: ImbalancedDataModule, best: BestEpoch, hard_rows: HardRows) -> None:
         super().__init__(folder, data)
@@ -212,7 +215,7 @@ class FitResults(Results):
             print(f"  bsbs predict{own} --ckpt_path {shlex.quote(str(best.best))} {source} --output predictions.csv")
 
     def explain(self, predictor: Predictor) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """What only validation rows can say. Returns the operating points and the columns' importance."""
+        """Write `validation.csv` and `importance.csv`. Returns the operating points and the columns' importance."""
         names, val = predictor.target.names, self.data.prepared.val
         if val is None:
             return pd.DataFrame(), pd.DataFrame()

@@ -39,16 +39,18 @@ TRAINING = (
     *(f"data.{name}" for name in ("resampler", "interpolate", "augment", "image_size", "drop", "categorical", "text")),
     *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
 )
+"""The options that only `fit` reads."""
 IGNORED = {
     "fit": ("output", "overwrite", "reasons", "data.carry"),
     "validate": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
     "test": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
     "predict": ("data.slices", "data.group", "data.weight", *TRAINING),
 }
-"""What a command refuses where it is typed. In a config, which serves all commands, it is passed over."""
+"""For each command, the options that it refuses on the command line. In a config they are passed over."""
 
 
 def main(command: str, args: list[str]) -> int:
+    """Run `fit`, `validate`, `test` or `predict` with these arguments, and return the exit status."""
     parser = _parser(command)
     config = _parse(parser, command, args)
     format_1 = migrate_config(config)
@@ -65,6 +67,7 @@ def main(command: str, args: list[str]) -> int:
 
 
 def _run(command: str, parser: Parser, config: Any) -> None:
+    """Build the data module and the model from the config, and run the command on a Trainer."""
     if config.seed_everything is not False:
         config.seed_everything = seed_everything(
             None if config.seed_everything is True else config.seed_everything, True
@@ -102,6 +105,7 @@ def _fit(
     resume: Any,
     options: dict[str, Any],
 ) -> None:
+    """Train with the callbacks that save checkpoints and write the report. `made` is the instantiated config."""
     given = options.pop("callbacks")
     selection = next((callback for callback in given if isinstance(callback, BSBSCallback)), made.bsbs)
     if selection is not made.bsbs and (made.bsbs.named or made.bsbs.noise):
@@ -138,6 +142,7 @@ def _parser(command: str) -> Parser:
 
 
 def _parse(parser: Parser, command: str, args: list[str]) -> Any:
+    """The config of a command, with its checkpoint and output checked."""
     if ignored := typed(args, *IGNORED[command]):
         raise NoEffect(ignored[0], f"on `{command}`")
     # A run's config.yaml has a ckpt_path of its own, which must not undo one that was typed before it.
@@ -157,7 +162,7 @@ def _parse(parser: Parser, command: str, args: list[str]) -> Any:
 
 
 def _score_only_the_path(data: Any, command: str, args: list[str]) -> None:
-    """A typed path has the rows to score, whatever else a config names, and even if they are the training rows."""
+    """Make a typed --data.path the rows to score, whatever else a config names, even if they are training rows."""
     for name in ("val_path", "test_path", "dataset"):
         data[name] = data[name] if f"--data.{name}" in args else None
     own = {"test": "test_path", "validate": "val_path"}.get(command)
@@ -166,6 +171,6 @@ def _score_only_the_path(data: Any, command: str, args: list[str]) -> None:
 
 
 def _loggers(folder: Path, given: Any) -> Any:
-    """TensorBoard's events go into the run folder, beside any loggers of the user's."""
+    """A TensorBoard logger for the run folder and the user's loggers, or False if logging is off."""
     own = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
     return given is not False and [own, *specs.as_list(None if given is True else given)]

@@ -25,12 +25,12 @@ class Column(ABC):
 
     name: str
     note: str
-    """How it is read, for the user."""
+    """How the column is read, in words for the user."""
 
     kind: ClassVar[str]
-    """Its name in a checkpoint."""
+    """The name of this kind of column in a checkpoint."""
     reads: ClassVar[Kind] = "table"
-    """The kind of source that it is from."""
+    """The kind of source that the column comes from."""
     verbatim: ClassVar[bool] = False
     """Whether later files should keep its cells as they were typed."""
 
@@ -72,7 +72,7 @@ class Column(ABC):
         return found[self.name]
 
     def hashes(self, cells: pd.Series) -> np.ndarray | None:
-        """A number for each cell that is the same on any machine. With None, its features are hashed."""
+        """A hash of each cell that is the same on any machine, or None to have the features hashed."""
         return None
 
     # What the user is told
@@ -103,7 +103,7 @@ class Column(ABC):
 
 @dataclass
 class Dense(Column):
-    """A column that becomes hundreds of numbers, as a text or an image does. They come first in a row."""
+    """A column that becomes hundreds of numbers, as a text or an image does. Its features come first in a row."""
 
     @property
     @abstractmethod
@@ -144,7 +144,7 @@ class Standalone(Column):
     @classmethod
     @abstractmethod
     def copies(cls, table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
-        """Marks each row of such a table that is a copy of an earlier one."""
+        """A mask of the table's rows that are copies of an earlier one."""
 
     @property
     def cardinalities(self) -> list[int]:
@@ -181,5 +181,5 @@ class Identifying(ABC):
 
 
 def counted(count: int | np.integer, noun: str) -> str:
-    """Such as "1 gap" or "2 gaps"."""
+    """A count with its noun, such as "1 gap" or "2 gaps"."""
     return f"{count:,} {noun}{'s' * int(count != 1)}"

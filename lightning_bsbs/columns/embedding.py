@@ -38,7 +38,7 @@ class Embedding(Dense):
 
     backbone: Backbone
     widths: list[int]
-    """Of its blocks."""
+    """The width of each of the column's feature blocks."""
     usual_tokens: float
     """The mean of `tokens` over the training cells."""
 
@@ -74,7 +74,7 @@ class Embedding(Dense):
 
     @abstractmethod
     def blank(self) -> Tensor:
-        """Any item."""
+        """A placeholder item, on which the encoder is run to measure the `widths`."""
 
     @property
     def method(self) -> str:

@@ -30,7 +30,7 @@ from lightning_bsbs.support.arrays import hashes_of
 Bound = list[tuple[Column, Any]]
 """Columns, each with its cells in one table."""
 THREADS_FROM = 50_000
-"""NumPy and Arrow release the lock, so a table of more rows gains from a second thread."""
+"""The rows from which a table gains from a second thread, since NumPy and Arrow release the lock."""
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Encoder:
         """The features, or None where they are loaded batch by batch.
 
         Args:
-            wanted: Marks the rows that need the features of `Dense` columns, which take long. Others get zeros.
+            wanted: A mask of the rows that need the features of `Dense` columns, which take long. Others get zeros.
         """
         if self.standalone:
             return next(self.standalone.encode(bound[0][1], options), None)
@@ -172,7 +172,7 @@ class Encoder:
 
     @property
     def standalone(self) -> Standalone | None:
-        """The only column, if it is of such a kind."""
+        """The `Standalone` column that is the whole input, or None for a table of ordinary columns."""
         return self.columns[0] if self.columns and isinstance(self.columns[0], Standalone) else None
 
     @cached_property
@@ -249,6 +249,7 @@ def plain_encoder(frame: pd.DataFrame, options: DataOptions) -> Encoder:
 
 
 def _fitted(cells: pd.Series, context: FitContext) -> Column:
+    """The fitted column, of the kind that the user declared, or else of the first that claims the cells."""
     declared = (kind.declared(cells, context) for kind in KINDS)
     claimed = (kind.claim(cells, context) for kind in KINDS)
     return next(column for column in chain(declared, claimed) if column)

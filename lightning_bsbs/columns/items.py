@@ -12,7 +12,7 @@ from lightning_bsbs.columns.embedding import Embedding
 from lightning_bsbs.read.options import DataOptions
 
 HEADER = 4
-"""An item is packed as its shape, filled up with zeros to this length, and then its numbers."""
+"""The places that hold a packed item's shape, padded with zeros. Its numbers follow."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Items:
     options: DataOptions
 
     def packed(self, rows: np.ndarray) -> Tensor:
-        """`[rows, HEADER + column.room]`."""
+        """The rows' items, each with its shape before it, as `[rows, HEADER + column.room]`."""
         packed = torch.zeros(len(rows), HEADER + self.column.room)
         for row, item in zip(packed, self.column.items(self.values[rows], self.options), strict=True):
             row[: item.ndim], row[HEADER : HEADER + item.numel()] = torch.tensor(item.shape), item.flatten()

@@ -14,7 +14,7 @@ from lightning_bsbs.read.values import holds_lists
 
 @dataclass
 class LeftOut(Column):
-    """It gives no features, and new rows need not have it. Its note says why."""
+    """A column that gives no features, and that new rows need not have. Its note says why."""
 
     kind = "left out"
 

@@ -17,9 +17,9 @@ class Needs:
     """What the model that is about to train asks of the data."""
 
     network: Network | None = None
-    """None under a user's own module."""
+    """The network's settings, or None under a user's own LightningModule."""
     encoders: tuple[str, ...] = ()
-    """Those that the user named."""
+    """The pretrained encoders that the user named."""
     effort: str = "normal"
     say: Callable[[str], None] = print
     folds: int = 1

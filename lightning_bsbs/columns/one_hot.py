@@ -8,7 +8,7 @@ import numpy as np
 from lightning_bsbs.support.arrays import namespace
 
 MOST_ONE_HOT = 100
-"""One-hot columns for each category column. Rarer categories share the first, with the unseen ones."""
+"""The most one-hot columns for a category column. Rarer categories share the first, with the unseen ones."""
 
 
 class OneHot:
@@ -24,5 +24,5 @@ class OneHot:
         if not self.widths:
             return x
         xp, codes = namespace(x), x[:, self.numbers :]
-        marks = xp.where(codes < MOST_ONE_HOT, codes, 0)[:, xp.asarray(self.column)] == xp.asarray(self.code)
-        return xp.concatenate([x[:, : self.numbers], xp.asarray(marks, dtype=x.dtype)], axis=1)
+        one_hot = xp.where(codes < MOST_ONE_HOT, codes, 0)[:, xp.asarray(self.column)] == xp.asarray(self.code)
+        return xp.concatenate([x[:, : self.numbers], xp.asarray(one_hot, dtype=x.dtype)], axis=1)

@@ -11,7 +11,7 @@ from lightning_bsbs.nets import FeatureBlock
 
 WIDTH = 768
 MOST_COLUMNS, MOST_CELLS = 2**15, 2**21
-"""The commonest columns count, and so many of their filled cells are enough to find the main directions."""
+"""The most columns that count, and the most filled cells from which the main directions are found."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Projection:
 
     @classmethod
     def fit(cls, matrix: Any) -> Self:
-        """From a SciPy matrix in CSR form, whose rows are in random order."""
+        """The projection of a SciPy matrix in CSR form, whose rows are in random order."""
         from sklearn.utils.extmath import randomized_svd
 
         columns = commonest(matrix)

@@ -49,7 +49,7 @@ class Quantity(Column, Exportable):
         yield values if usual is None else soft_clip(values, *usual)
 
     def wild(self, values: np.ndarray) -> np.ndarray:
-        """Marks the values that lie so far from those of training that the user should hear of it."""
+        """A mask of the values that lie so far from those of training that the user should hear of it."""
         return far_outside(values, *self.usual) if self.usual else np.zeros(len(values), bool)
 
     @property

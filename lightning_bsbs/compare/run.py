@@ -38,7 +38,7 @@ from lightning_bsbs.training.module import ImbalancedClassifier
 from lightning_bsbs.training.recipe import default_network
 
 STACK_ROWS = 10_000_000
-"""The rows, over all set-ups, whose plans and losses one stack may hold."""
+"""The most rows, over all set-ups, whose plans and losses one stack may hold."""
 MOST_STACKED = 32
 
 
@@ -156,7 +156,7 @@ def compare(
 
 
 def _encoder_for(model: Options, table: Table, options: DataOptions) -> Encoder:
-    """How a model with these options would encode all the table on this machine."""
+    """The encoder that a model with these options would fit to the whole table on this machine."""
     return Encoder.fit(FitContext(table, options, _needs(model, table, options)))
 
 
@@ -167,7 +167,7 @@ def _needs(model: Options, table: Table, options: DataOptions) -> Needs:
 
 
 def _quick(model: Options) -> Options:
-    """What makes the default network for tables cheap enough for a grid, unless the user asks for more."""
+    """The model options that make the default network cheap enough for a grid, unless the user asks for more."""
     net = {"class_path": "TableNet", "init_args": {"effort": model.get("effort", "fast")}}
     return {"net": net} if "members" in model else {"net": net, "members": 1}
 
@@ -177,26 +177,26 @@ def _train(
 ) -> list[CellResult]:
     """The records of all cells, stored or trained now. `resplit` says that cells of format 2 had other splits."""
     records: list[CellResult] = []
-    tasks: dict[str, list[Stack]] = {}
+    bundles: dict[str, list[Stack]] = {}
     for index, stack in enumerate(stacks):
         found = [stored(file) for file in stack.files(folder)]
         if all(found):
             records += filter(None, found)
         else:  # stacks with one resampling go to one worker, so that it is computed once
             resampler = stack.remedies[0].data.get("resampler")
-            tasks.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
-    if tasks and resplit and any(record["format"] < 3 for record in records):
+            bundles.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
+    if bundles and resplit and any(record["format"] < 3 for record in records):
         raise UsageError(
             f"The finished cells in {folder.parent} are of a release that split rows in time, or near copies, in "
             "another way, so new ones cannot be ranked beside them. Name another --output."
         )
     if any(record["format"] == 1 for record in records):
-        tasks = {key: [stack.as_in_format_1() for stack in task] for key, task in tasks.items()}
+        bundles = {key: [stack.as_in_format_1() for stack in bundle] for key, bundle in bundles.items()}
     total, before = sum(len(stack.remedies) for stack in stacks), len(records)
     print(
         f"{before} of {total} cells are done already." if before else f"There are {total} cells to train.", flush=True
     )
-    ordered = sorted(tasks.values(), key=lambda task: (task[0].fold, task[0].seed))
+    ordered = sorted(bundles.values(), key=lambda bundle: (bundle[0].fold, bundle[0].seed))
     with progress("Training") as reach:
         for finished in workers.run(study, ordered) if ordered else ():
             for record in finished:

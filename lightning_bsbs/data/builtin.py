@@ -1,4 +1,4 @@
-"""Built-in data: a skewed task that needs no download, and the paper's four data sets, prepared as it does."""
+"""Built-in data: skewed digits that need no download, and the paper's four data sets, prepared as it does."""
 
 import hashlib
 import io

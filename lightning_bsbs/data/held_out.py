@@ -26,11 +26,11 @@ def held_out(
     earlier: FittedData | None,
     pilot: Pilot | None,
 ) -> tuple[FittedData, Rows | None, Rows | None]:
-    """The fitted data with the class mix in use and a record of the validation rows; those rows; and the test rows.
+    """The fitted data, now with the real class mix and the validation rows' record; the validation and test rows.
 
     Args:
         whole: The rows of the training table.
-        real: The classes of those that train or validate, without copies.
+        real: The classes of the rows that train or validate, without copies.
     """
 
     def part(name: str, layout: np.ndarray) -> Rows | None:
@@ -73,6 +73,7 @@ def _at_real_mix(target: Target, real: Truth, val: Rows | None, options: DataOpt
 
 
 def _check_validation(val: Rows, fitted: FittedData, earlier: TrainingRecord | None, chosen: bool) -> None:
+    """Refuse validation rows that were trained on or, if the user or the time has `chosen` them, are of one class."""
     if val.seen:
         raise UsageError(
             "The validation rows are training rows, or of their groups, so they cannot calibrate the model. Name other "

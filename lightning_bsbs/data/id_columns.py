@@ -19,14 +19,14 @@ WHO = re.compile(
     r"(?i)(?<![a-z])(?:patient|customer|client|user|account|card|device|machine|subject|member|merchant)(?:_?n[bo]r?)?$"
 )
 FEWEST_VALUES, TELLING = {True: 20, False: 100}, {True: 0.6, False: 0.7}
-"""For a column that is named like an ID, and for any other: its values, and the ROC AUC that they reach alone."""
+"""The fewest distinct values of an ID column and its least ROC AUC, by whether it is named like an ID."""
 MOST_COLUMNS, MOST_ROWS = 3, 200_000
 NEW_SHARE = 1 / 3
 """The share of the IDs that validate as new ones."""
 
 
 def with_id_columns(table: Table, y: np.ndarray, options: DataOptions) -> Table:
-    """The table with their `id_columns`. `y` has each row's class, or -1 for a row that is not to be looked at.
+    """The table with its `id_columns` found. `y` has each row's class, or -1 for a row to ignore.
 
     Of a long table only a sample is held, in which many IDs are new without any help.
     """

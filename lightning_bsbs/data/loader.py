@@ -19,7 +19,7 @@ SCORED_ROWS = 8192
 
 
 def scoring_loader(rows: Rows, batch_size: int = 64, members: int = 0, workers: int = 0, shard: bool = False) -> Loader:
-    """A loader of the rows in order. For a model of ours with so many `members`, batches are as large as is quick."""
+    """A loader of the rows in order. Given the number of `members`, it makes batches as large as is fast."""
     if members and (width := rows.width):
         batch_size = max(batch_size, min(SCORED_ROWS, 2**19 // width) // members)
     return Loader(rows, InOrder(rows, batch_size, shard), workers)

@@ -25,12 +25,12 @@ ENCODED_CELLS = 2**27
 
 
 def read_rows(source: Any, fitted: FittedData, options: DataOptions, labelled: bool = True) -> Rows:
-    """All of a source's rows. The fit's group, weight, time and ID columns count if they are there."""
+    """All of a source's rows, encoded. The fit's group, weight, time and ID columns count if they are there."""
     return Rows.joined(row_chunks(source, fitted, options, labelled, "Reading")).counted()
 
 
 def row_chunks(source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str) -> Iterator[Rows]:
-    """A source's rows chunk by chunk, behind a progress bar with this `label`."""
+    """A source's rows, encoded chunk by chunk, behind a progress bar with this `label`."""
     require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
     if options.reasons and not len(fitted.usual):
         raise UsageError("Reasons name columns, but this model reads none, or was fitted by release 0.1.0.")
@@ -88,7 +88,7 @@ def _encoder_for(table: Table, encoder: Encoder, options: DataOptions) -> Encode
 
 
 def _require_one_order(so_far: dict[str, bool], orders: dict[str, bool]) -> None:
-    """A chunk in which no day is above 12 is read as in training, which a later one may show to be wrong."""
+    """Refuse chunks that differ in the order of day and month. One without a day above 12 is read as in training."""
     for name, order in orders.items():
         if so_far.setdefault(name, order) != order:
             raise UsageError(

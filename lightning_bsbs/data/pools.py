@@ -14,7 +14,7 @@ from lightning_bsbs.selection.schedule import Member
 from lightning_bsbs.target.target import Target
 
 SEEDS_APART = 1000
-"""So that runs with neighbouring seeds share no member."""
+"""The step between the member seeds of two runs, so that runs with neighbouring seeds share no member."""
 
 
 @dataclass
@@ -25,13 +25,14 @@ class Pools:
     """The members of each round. Their rows index the real rows, followed by the synthetic ones."""
     synthetic: list[np.ndarray]
     y: np.ndarray
-    """Of the real rows, then of the synthetic ones."""
+    """The classes of the real rows, followed by those of the synthetic ones."""
     notes: list[str]
     origins: np.ndarray
     """For each synthetic row, the real row that it was made from."""
 
     @property
     def length(self) -> int:
+        """The number of rows in the largest pool."""
         return max(len(member.rows) for members in self.rounds for member in members)
 
     def class_counts(self, target: Target) -> np.ndarray:
@@ -48,11 +49,11 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
     resampler = options.resampler if recipe.resamples else None
     folds = [member % len(training) for member in range(recipe.members)] * recipe.rounds
     shared = range(len(folds)) if recipe.draws else folds  # outside an ensemble, the members of a fold share their rows
-    tasks = {}
+    jobs = {}
     for which in dict.fromkeys(shared):
         own = recipe.draws[which % len(recipe.draws)] if recipe.draws else None
-        tasks[which] = training[folds[which]], resampling.parse([resampler, own]), (seed + which) % 2**32
-    resampled = {which: task for which, task in tasks.items() if task[1]}
+        jobs[which] = training[folds[which]], resampling.parse([resampler, own]), (seed + which) % 2**32
+    resampled = {which: job for which, job in jobs.items() if job[1]}
     interpolate = options.interpolate and cardinalities is None
     results = resampling.resample_each(
         x,
@@ -76,8 +77,8 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
             pools.notes.append(_change(resampling.describe(steps), y[rows], pools.y[pool], names))
         pools.notes += [note for note in result.notes if note not in pools.notes and len(pools.notes) < 10]
         drawn[which] = pool, rows[np.concatenate([result.kept, result.source])]
-    for which in tasks.keys() - drawn:
-        rows, _, own_seed = tasks[which]
+    for which in jobs.keys() - drawn:
+        rows, _, own_seed = jobs[which]
         rows = _bootstrap(rows, y, own_seed) if recipe.draws and recipe.rounds == 1 else rows
         drawn[which] = rows, rows
 
@@ -93,13 +94,14 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
 
 
 def _bootstrap(rows: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
-    """Within each class, so that none is lost."""
+    """A bootstrap sample of the rows, drawn within each class so that none is lost."""
     rng = np.random.default_rng(seed)
     classes = [rows[y[rows] == label] for label in np.unique(y[rows])]
     return np.concatenate([rng.choice(own, len(own)) for own in classes])
 
 
 def _change(label: str, before: np.ndarray, after: np.ndarray, names: Sequence[Any]) -> str:
+    """A note on how a resampler changed the size of each class."""
     counts = zip(
         names, np.bincount(before, minlength=len(names)), np.bincount(after, minlength=len(names)), strict=True
     )

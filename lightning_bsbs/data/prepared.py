@@ -29,7 +29,7 @@ from lightning_bsbs.support.processes import on_rank_zero
 
 @dataclass(frozen=True)
 class Prepared:
-    """A fit's training, validation and test rows, and what was fitted on the first."""
+    """A fit's training, validation and test rows, and what was fitted on the training rows."""
 
     fitted: FittedData
     train: Rows
@@ -41,7 +41,7 @@ class Prepared:
     weights: np.ndarray | None
     """Each row's weight in training."""
     notes: list[str]
-    """What the user should know of all that."""
+    """What the user is told of how the rows were read, split and encoded."""
 
 
 def prepare(
@@ -50,7 +50,7 @@ def prepare(
     """Split and encode the training table, and read the `sources` of any validation and test rows.
 
     Args:
-        earlier: That of a model that trains on. Its encoder stays, and so does its split, given the same rows.
+        earlier: The fitted data of a model whose training continues. It keeps its encoder, and on equal rows its split.
     """
     split = split_table(table, sources, options, needs, seed, earlier)
     table, y = split.table, split.y

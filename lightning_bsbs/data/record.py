@@ -25,20 +25,21 @@ class TrainingRecord:
     settings: str | None
     """The options that decided the split and the columns."""
     split: np.ndarray
+    """Each row's validation fold, or else TRAIN, TEST or UNUSED."""
     checksum: int
-    """Of the table that the `split` is of."""
+    """The checksum of the table that was split."""
     row_hashes: np.ndarray
-    """Of the rows that it trained or validated on."""
+    """The hashes of the rows that trained or validated."""
     groups: np.ndarray
-    """Those of the same rows."""
+    """The groups of the rows that trained or validated."""
     group_column: str | None = None
     """The column that the groups are from: the one that the user named, or else one of repeating IDs."""
     known_groups_validate: bool = True
     """Whether the user's own validation rows may be of groups that trained, as later rows may."""
     val_hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """Of the user's own validation rows."""
+    """The hashes of the validation rows that the user gave apart from the table."""
     val_checksum: int | None = None
-    """Of the table that holds the validation rows. None where nothing validated."""
+    """The checksum of the table that holds the validation rows. None where nothing validated."""
     refits: int = 0
     """For rows in time, how many folds hold out nothing. They follow those whose members validate on a period."""
     until: float | None = None
@@ -46,7 +47,7 @@ class TrainingRecord:
     complete: bool = True
     """False where the `row_hashes` are those of a sample only."""
     subsample: Subsample | None = None
-    """Set where the `split` is of some of a long table's rows."""
+    """The rows that were kept, where the `split` covers only a sample of a long table."""
 
     @property
     def folds(self) -> int:
@@ -54,7 +55,7 @@ class TrainingRecord:
 
     @property
     def rows(self) -> int:
-        """Of the whole table."""
+        """The number of rows in the whole table."""
         return self.subsample.rows if self.subsample else len(self.split)
 
     def matches(self, other: TrainingRecord) -> bool:
@@ -62,7 +63,7 @@ class TrainingRecord:
         return self.checksum == other.checksum and np.array_equal(self.split, other.split)
 
     def with_new_groups(self, part: Rows, split: np.ndarray) -> Rows:
-        """Some of the fit's own rows, with those marked whose group the members that score them never saw."""
+        """A part of the fit's own table, with `new` set for rows whose group the scoring members never saw."""
         if not self.group_column or part.table.groups is None:
             return part
         new = np.ones(len(part), bool)
@@ -140,7 +141,7 @@ def as_number(times: np.ndarray) -> np.ndarray:
 
 
 def _among(part: Rows, known: np.ndarray) -> np.ndarray:
-    """Marks the rows whose hash is among the `known` ones. Images, whose hashes are vectors, need only be alike."""
+    """A mask of the rows whose hash is among the `known` ones. Images, whose hashes are vectors, need only be alike."""
     if not (len(known) and len(part.row_hashes)) or known.ndim != part.row_hashes.ndim:
         return np.zeros(len(part.order), bool)
     if known.ndim == 1:

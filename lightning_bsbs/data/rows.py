@@ -37,18 +37,18 @@ class Rows:
 
     encoder: Encoder
     table: Table
-    """Without its cells."""
+    """The table that the rows came from, without its features and labels."""
     y: np.ndarray
     """Each row's class, or -1 for none."""
     layout: np.ndarray
-    """Which of the rows are meant: `[folds, rows]`, filled up with -1."""
+    """The positions of the rows in this part, as `[folds, rows]`, padded with -1. The arrays may hold more rows."""
     features: np.ndarray | None
-    """None where a `dataset` loads the batches."""
+    """The encoded cells, or None where a `dataset` loads the batches."""
     dataset: BatchedDataset | None = None
     items: tuple[Items, ...] = ()
     """The texts and images whose tokens and pixels follow the features in a batch."""
     hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """One for each row. Rows that are only predicted have none."""
+    """A hash of each row. Rows that are only predicted have none."""
     identities: np.ndarray | None = None
     """What each row is recognised by when it comes again, where that is not its hash."""
     cells: dict[str, pd.Series] | None = None
@@ -56,11 +56,11 @@ class Rows:
     tunes: bool = False
     """Whether the calibration and the decision rule are fitted on these rows."""
     seen: bool = False
-    """Whether the model was trained on them."""
+    """Whether the model was trained on these rows."""
     new: np.ndarray | None = None
     """For each row, whether its group is new to the model."""
     mix: np.ndarray | None = None
-    """The class mix that they stand for, where it is not their own."""
+    """The class mix that the rows stand for, where it is not their own."""
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -131,7 +131,7 @@ class Rows:
         return replace(self, layout=np.atleast_2d(rows), **changes)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Just these rows in memory, as if the table had no others."""
+        """A copy that holds just these rows, as if the table had no others."""
         layout = np.flatnonzero(np.isin(rows, self.order, kind="table"))[None]
         cells = self.cells and {name: column.take(rows) for name, column in self.cells.items()}
         taken = {"y": self.y[rows], "features": self.matrix[rows], "hashes": self.hashes[rows]}
@@ -176,7 +176,7 @@ class Rows:
 
     @property
     def order(self) -> np.ndarray:
-        """The places of the rows that are meant, in the order in which they are scored."""
+        """The positions in the `layout`, without its padding, in the order in which they are scored."""
         return self.layout[self.layout >= 0]
 
     @property
@@ -185,7 +185,7 @@ class Rows:
         return self.hashes if self.identities is None else self.identities
 
     def truth(self) -> Truth:
-        """The classes, weights and groups of the rows that are meant."""
+        """The classes, weights and groups of the rows in the `layout`."""
         weights = np.ones(len(self.y)) if self.table.weights is None else self.table.weights
         truth = Truth(self.y, weights, self.table.groups, self.new).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
@@ -198,7 +198,7 @@ class Rows:
         return pd.DataFrame(columns | ({} if self.table.weights is None else {"weight": self.table.weights[rows]}))
 
     def checksum(self, rows: slice | np.ndarray = slice(None)) -> int:
-        """Tells one data set from another, by all its rows or by some."""
+        """A checksum of the features and labels, of all rows or of some, which tells one data set from another."""
         content = self.hashes[rows] if self.hashes.any() else self._some_inputs()
         return zlib.crc32(content.tobytes(), zlib.crc32(self.y[rows].tobytes()))
 

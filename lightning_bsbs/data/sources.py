@@ -66,7 +66,7 @@ def read_all(options: DataOptions, all_for: str | None) -> tuple[Table, dict[str
 
 
 def _grouped_by_image(table: Table, options: DataOptions) -> Table:
-    """With its images as the groups, if one stands in rows that differ otherwise."""
+    """The table with its images as the groups, if one image stands in rows that differ otherwise."""
     originals = originals_in(table).astype(np.int64)
     grouped = replace(table, groups=originals)
     copies = _copies(grouped, np.zeros(len(table), int), options)
@@ -76,6 +76,7 @@ def _grouped_by_image(table: Table, options: DataOptions) -> Table:
 
 
 def read_training(source: Any, options: DataOptions, all_for: str | None) -> Table:
+    """The table of the training source. A long one is sampled, unless `all_for` names what needs all of it."""
     if source is None:
         raise UsageError("Name the training data with --data.path.")
     if not is_table(source) and not isinstance(source, Table):
@@ -95,6 +96,7 @@ def read_training(source: Any, options: DataOptions, all_for: str | None) -> Tab
 
 
 def _announced(chunks: Iterator[Table], what: str | None) -> Iterator[Table]:
+    """The chunks as they come, with a note once `what` holds more rows in memory than a default fit would."""
     rows = 0
     for number, chunk in enumerate(chunks):
         rows += len(chunk)
@@ -105,6 +107,7 @@ def _announced(chunks: Iterator[Table], what: str | None) -> Iterator[Table]:
 
 
 def read_held_out(source: Any, options: DataOptions) -> Table:
+    """The table of a source of validation or test rows."""
     return Table.joined(list(_held_out_chunks(source, options)))
 
 
@@ -131,7 +134,7 @@ def read_labels(table: Table, val: Any, options: DataOptions, needed: bool) -> t
 
 
 def mark_copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
-    """Marks the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
+    """A mask of the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
     rows = np.flatnonzero(table.in_use(y))
     rows = rows if table.times is None else rows[np.argsort(table.times[rows], kind="stable")]
     whole = len(rows) == len(y) and table.times is None
@@ -146,7 +149,7 @@ def _copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
 
 
 def _dataset_labels(table: Table, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:
-    """Its batches carry class numbers, so each must keep its place. Unless `needed`, they may be no classes at all."""
+    """A dataset's target and classes, numbered as in its batches. Unless `needed`, there may be no classes."""
     y = table.target_values().to_numpy() if needed else listed_labels(table.array.dataset)
     if y is None or not (needed or (y.min() >= 0 and 0 < y.max() < min(1000, len(y) // 2))):
         return Target([], 0), np.zeros(len(table), np.int64)

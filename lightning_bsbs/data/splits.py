@@ -14,9 +14,9 @@ TRAIN, TEST, UNUSED = -1, -2, -3
 VAL_SHARE, MOST_VAL_ROWS = 0.2, 100_000
 MOST_PERIODS, PERIOD_SHARE = 3, 1 / 6
 FEWEST_EARLY_ROWS = 30
-"""With fewer rows of the smaller classes before the first of several periods, there is only one."""
+"""The fewest rows of the smaller classes before the first of several periods. With fewer, there is one period."""
 MOST_VAL_LOGITS = 50_000_000
-"""Rows times classes. Past this, a part of the rows validates in place of all."""
+"""The most validation rows times classes. Past this, a part of the rows validates in place of all."""
 
 
 def split_of(
@@ -85,6 +85,7 @@ def hold_out_future(
 
 
 def folds_in(split: np.ndarray) -> int:
+    """The number of validation folds in a split, and at least 1."""
     return max(1, int(split.max()) + 1)
 
 
@@ -105,7 +106,7 @@ def training_rows(
 
 
 def in_new_groups(split: np.ndarray, groups: np.ndarray, in_time: bool) -> np.ndarray:
-    """Marks the held-out rows whose group the members that score them were not trained on."""
+    """A mask of the held-out rows whose group the members that score them were not trained on."""
     folds = pd.Series(split).where(split >= TRAIN).groupby(groups)
     first, last = folds.transform("min").to_numpy(), folds.transform("max").to_numpy()
     return np.where(split < TRAIN, np.isnan(first), (first == split) & (in_time | (last == split)))

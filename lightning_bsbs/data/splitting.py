@@ -27,12 +27,12 @@ class Split:
     """A training table with each row's class and part."""
 
     table: Table
-    """With the time, the IDs and the near copies that were found in it."""
+    """The table, with the time, the IDs and the near copies that were found in it."""
     target: Target
     y: np.ndarray
     copies: np.ndarray
     used: np.ndarray
-    """Marks the rows that may train, validate or test."""
+    """A mask of the rows that may train, validate or test."""
     parts: np.ndarray
     """Each row's validation fold, or else TRAIN, TEST or UNUSED."""
     refits: int
@@ -40,7 +40,7 @@ class Split:
     validates: bool
     """Whether some of the table's rows validate."""
     settings: str
-    """The options that decided it."""
+    """The options that decided the split, as text."""
     declared_groups: np.ndarray | None
     """The user's groups, where near copies have joined some."""
     notes: list[str]
@@ -51,7 +51,7 @@ class Split:
         return trained_on(self.parts, self.refits)
 
     def as_stored(self, record: TrainingRecord) -> Split:
-        """With the parts of an earlier fit on the same rows. One of format 1 may have copies on both sides."""
+        """The split with the parts of an earlier fit. One with copies or groups on both sides is refused."""
         groups, inside = None if self.table.times is not None else self.table.groups, record.split != UNUSED
         straddled = groups is not None and pd.Series(record.split[inside]).groupby(groups[inside]).nunique().max() > 1
         copied = np.bincount(self.y[inside], ~self.used[inside]) > 0.01 * np.bincount(self.y[inside])
@@ -65,7 +65,7 @@ class Split:
 def split_table(
     read: Table, sources: dict[str, Any], options: DataOptions, needs: Needs, seed: int, earlier: FittedData | None
 ) -> Split:
-    """Split the table as it was `read`. A model that trains on keeps the time and the IDs of its `earlier` fit."""
+    """Split the table as it was `read`. A continued run keeps the time and the IDs of its `earlier` fit."""
     options.refuse([f"{part}_size" for part in ("val", "test") if part in sources], "when such rows are given")
     folds = 0 if "val" in sources or options.val_size == 0 else needs.folds
     carves = bool(folds or options.test_size)

@@ -13,7 +13,7 @@ from lightning_bsbs.support.batches import inputs_and_label
 
 
 def summary_of(prepared: Prepared) -> DataSummary:
-    """What a network is built for."""
+    """The shapes, class counts and sample inputs that a network is built from."""
     train, target = prepared.train, prepared.fitted.target
     x, encoder = sample_inputs(train), train.encoder
     return DataSummary(
@@ -32,7 +32,7 @@ def summary_of(prepared: Prepared) -> DataSummary:
 
 
 def training_set(prepared: Prepared, rows: Rows, origins: np.ndarray | None = None) -> TrainingSet | None:
-    """None unless the `rows`, which may end in synthetic ones, are in memory just as the network gets them."""
+    """The `rows`, with any synthetic ones, as a `TrainingSet`. None unless they are in memory, ready as input."""
     if not rows.in_memory or rows.encoder.one_hot:
         return None
     fitted, table = prepared.fitted, prepared.train.table

@@ -91,7 +91,7 @@ def _candidates(frame: pd.DataFrame, reading: Reading) -> Iterator[tuple[str, fl
 
 
 def _some_rows(y: np.ndarray, most: int) -> np.ndarray:
-    """In random order. Only the common classes are thinned."""
+    """The positions of about `most` rows, in random order. Only the common classes are thinned."""
     rng, rows = np.random.default_rng(0), np.flatnonzero(y >= 0)
     counts = np.bincount(y[rows])
     chances = np.minimum(1, most / np.count_nonzero(counts) / counts[y[rows]])

@@ -8,7 +8,7 @@ MOST_ROWS, MOST_CELLS = 1000, 2**19
 
 
 def usual_rows(part: Rows) -> np.ndarray:
-    """Each column is drawn by itself, and a text or image is their mean, so no real row can be read from them."""
+    """Made-up rows of usual values. Columns are drawn apart, and texts and images averaged, so no real row shows."""
     sources, width = part.encoder.sources, part.encoder.dense_width
     if not sources:
         return np.zeros((0, 0), np.float32)

@@ -21,7 +21,7 @@ from lightning_bsbs.support.atomic import replacing
 
 CHECKED_ROWS, CHECKED_IMAGES = 500, 8
 TOLERANCE = 2e-3
-"""On a probability. An encoder's vectors are rounded to half precision on our side; tables agree to about 1e-6."""
+"""The most that a probability may differ. Embeddings are cached in half precision; tables agree to about 1e-6."""
 OTHER_SHAPES = (
     "That is the commonest shape in training. `predict` keeps each image's own, so an image that you resize from "
     "another shape gets other probabilities here. Score the file on held-out images."
@@ -92,7 +92,7 @@ def _exportable(encoder: Encoder) -> list[Exportable]:
 
 
 def _our_own(predictor: Predictor, cells: dict[str, Any]) -> np.ndarray:
-    """The probabilities that `predict` gives, from the form that users give it."""
+    """The probabilities that `predict` gives for these cells."""
     reads, image = predictor.known_data.encoder.reads, predictor.known_data.roles.get("image", IMAGE)
     data = cells["x"] if reads == "array" else pd.DataFrame(cells)
     options: dict[str, Any] = {"image": image} if reads == "images" else {}

@@ -28,7 +28,7 @@ OUTPUTS = ("prediction", "probabilities")
 
 
 class Flow(nn.Module):
-    """The whole way, from numbers and codes to each row's class and probabilities."""
+    """The module that is traced: from numbers and category codes to each row's class and probabilities."""
 
     def __init__(self, predictor: Predictor, columns: list[Exportable], names: list[str]) -> None:
         super().__init__()
@@ -57,6 +57,7 @@ class Flow(nn.Module):
 
 
 def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str, Any]) -> onnx.ModelProto:
+    """The predictor as an ONNX model, whose inputs are named and typed as the `examples` are."""
     lookups = {code: lookup for column in columns for code, lookup in column.lookups().items()}
     tensors = {name: torch.tensor(values[:7]) for name, values in examples.items() if values.dtype != object}
     tensors |= {code: torch.zeros(examples[one.source][:7].shape, dtype=torch.long) for code, one in lookups.items()}
@@ -110,7 +111,7 @@ def _traced(flow: Flow, tensors: list[Tensor]) -> onnx.ModelProto:
 
 
 def _cos(x: Any) -> Any:
-    """As a sine, since onnxruntime has no cosine of doubles before 1.30."""
+    """The cosine, computed as a sine, since onnxruntime has no cosine of doubles before 1.30."""
     quarter = opset20.Constant(value=ir.tensor(np.pi / 2, ir.DataType.DOUBLE))
     return opset20.Sin(opset20.Add(x, opset20.CastLike(quarter, x)))
 

@@ -10,9 +10,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 ML = "ai.onnx.ml"
 OWN = "bsbs:"
-"""Starts the names of the graph's inner values, which no column must have."""
+"""The prefix of the names of the graph's inner values, which no column must have."""
 SPACES = "".join(sign for sign in map(chr, range(sys.maxunicode)) if sign.isspace() and sign not in " \x1c\x1d\x1e\x1f")
-"""The white space beside the plain one."""
+"""Every white space character but the plain space."""
 START = "^"
 """The word that leads each cell while its spaces are mended, since onnxruntime cannot join no words at all."""
 
@@ -56,7 +56,7 @@ class Nodes:
         return self.add("Reshape", cells, np.array([-1, *shape]))
 
     def lowered(self, cells: str) -> str:
-        """With small letters for A to Z, in the one locale that every machine has."""
+        """The cells with small letters for A to Z, in the one locale that every machine has."""
         return self.add("StringNormalizer", cells, case_change_action="LOWER", locale="C")
 
     def evenly_spaced(self, columns: Sequence[str]) -> list[str]:

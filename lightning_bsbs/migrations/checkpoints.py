@@ -1,6 +1,7 @@
 """Checkpoints of earlier releases: format 1 is that of 0.1.0, and format 2 that of 0.2.0.
 
 Each step turns plain values into plain values, and uses no class of the package, so that those can change freely.
+The quoted keys keep the names that those releases stored.
 """
 
 from math import inf
@@ -55,13 +56,14 @@ def migrated_data(state: dict[str, Any]) -> dict[str, Any]:
     require_format(state)
     if state["format"] == FORMAT:
         return state["fitted"]
-    return _fitted_data(_schema_of_format_1(state["schema"]) if state["format"] == 1 else state["schema"])
+    return _fitted_data(_data_of_format_1(state["schema"]) if state["format"] == 1 else state["schema"])
 
 
 # From format 2 to format 3
 
 
 def _architecture(old: dict[str, Any]) -> dict[str, Any]:
+    """A format 2 architecture in format 3."""
     new = {name: value for name, value in old.items() if name != "task"}
     new["summary"] = {"cardinalities" if name == "levels" else name: value for name, value in old["task"].items()}
     if (network := old["network"]) and network["class_path"] == "Tuned":
@@ -70,43 +72,44 @@ def _architecture(old: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
-def _fitted_data(schema: dict[str, Any]) -> dict[str, Any]:
-    roles, rows = schema["roles"], schema.get("rows")
+def _fitted_data(data: dict[str, Any]) -> dict[str, Any]:
+    """The state of a `FittedData`, from what format 2 stored under "schema"."""
+    roles, rows = data["roles"], data.get("rows")
     record = {
-        **{name: schema[name] for name in ("seed", "settings", "split", "groups", "complete")},
-        "checksum": schema["fingerprint"],
-        "row_hashes": schema["marks"],
-        "val_hashes": schema["val_marks"],
-        "val_checksum": schema["tuned_on"],
+        **{name: data[name] for name in ("seed", "settings", "split", "groups", "complete")},
+        "checksum": data["fingerprint"],
+        "row_hashes": data["marks"],
+        "val_hashes": data["val_marks"],
+        "val_checksum": data["tuned_on"],
         "group_column": roles.get("group"),
         "known_groups_validate": "group" not in roles or "time" in roles,
-        "subsample": {name: schema[name] for name in ("rows", "places", "stands_for")} if rows else None,
+        "subsample": {name: data[name] for name in ("rows", "places", "stands_for")} if rows else None,
     }
     return {
-        "encoder": _encoder(schema["encoder"]["kind"], schema["encoder"]["state"]),
-        "target": schema["labels"] | {"mix": schema["mix"].tolist(), "weighted": schema.get("weighted", False)},
+        "encoder": _encoder(data["encoder"]["kind"], data["encoder"]["state"]),
+        "target": data["labels"] | {"mix": data["mix"].tolist(), "weighted": data.get("weighted", False)},
         "record": record,
         "roles": roles,
         "id_columns": [],
-        "usual": schema["usual"],
+        "usual": data["usual"],
     }
 
 
 def _encoder(kind: str, state: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 has a class of encoder for each kind of source, and a second list for a table's texts and images."""
+    """The state of an `Encoder`. Format 2 had a class for each kind of source, and listed texts and images apart."""
     if kind == "raw":
         return _encoder(state["kind"], state["state"]) | {"with_items": True}
     if kind not in ("table", "photos"):
         return {"columns": [{"kind": "pixels" if kind == "images" else kind, "name": "x", "note": kind, **state}]}
-    grams = {own["name"]: own for vector, own in state["vectors"] if vector == "ngrams"}
+    grams = {own["name"]: own for method, own in state["vectors"] if method == "ngrams"}
     columns = [
         feature | {"kind": feature["kind"] or "left out"} | grams.get(feature["name"], {})
         for feature in state["encoder"]["features"]
     ]
     columns += [
-        {"kind": vector, "note": own["backbone"]["name"], **own}
-        for vector, own in state["vectors"]
-        if vector != "ngrams"
+        {"kind": method, "note": own["backbone"]["name"], **own}
+        for method, own in state["vectors"]
+        if method != "ngrams"
     ]
     return {"columns": columns, "one_hot": not state["codes"]}
 
@@ -115,27 +118,29 @@ def _encoder(kind: str, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(checkpoint: dict[str, Any]) -> None:
+    """Bring a checkpoint of format 1 to format 2, in place."""
     old, weights = checkpoint.pop("lightning_bsbs"), checkpoint["state_dict"]
-    design, verdict = old["design"], old["verdict"] | {"scale": weights.pop("verdict.scale").item(), "held": None}
-    verdict |= {name: weights.pop(f"verdict.{name}").tolist() for name in ("offset", "bias", "rule", "prior")}
+    design, calibrator = old["design"], old["verdict"] | {"scale": weights.pop("verdict.scale").item(), "held": None}
+    calibrator |= {name: weights.pop(f"verdict.{name}").tolist() for name in ("offset", "bias", "rule", "prior")}
     design["in_place"] = not design.pop("copied")
     design["task"] = {name: design["task"][name] for name in ("shape", "classes", "levels", "dtype")} | {"blocks": []}
-    schema = old["schema"] and _schema_of_format_1(old["schema"], verdict["prior"])
-    weights[STATE] = {"format": 2, "architecture": design, "verdict": verdict, "schema": schema}
-    if schema:
-        checkpoint["ImbalancedDataModule"] = {"format": 2, "schema": schema}
+    data = old["schema"] and _data_of_format_1(old["schema"], calibrator["prior"])
+    weights[STATE] = {"format": 2, "architecture": design, "verdict": calibrator, "schema": data}
+    if data:
+        checkpoint["ImbalancedDataModule"] = {"format": 2, "schema": data}
     callbacks = checkpoint.get("callbacks", {})
     if keeper := callbacks.pop("Keeper", None):
         stopping = callbacks.pop("Stopping{'monitor': 'val/brier', 'mode': 'min'}", {})
         # The loss may have been at another class mix than it would be now.
-        doubtful = schema and ("weight" in schema["roles"] or schema["tuned_on"] != schema["fingerprint"])
+        doubtful = data and ("weight" in data["roles"] or data["tuned_on"] != data["fingerprint"])
         callbacks["BestEpoch"] = {
             "losses": [inf if doubtful else keeper["best_loss"]],
             "waited": [stopping.get("wait_count", 0)],
         }
 
 
-def _schema_of_format_1(old: dict[str, Any], mix: list[float] | None = None) -> dict[str, Any]:
+def _data_of_format_1(old: dict[str, Any], mix: list[float] | None = None) -> dict[str, Any]:
+    """What format 1 stored of the data, in format 2."""
     origin = old["origin"]
     added: dict[str, Any] = {"vectors": []} if old["kind"] == "table" else {}
     labels = old["labels"] or {"names": [], "positive": 0}

@@ -8,12 +8,12 @@ UNSET = "unset"
 
 
 def accept_format_1(parser: ArgumentParser) -> None:
-    """Let the parser read the two options that only such configs have."""
+    """Let the parser read --weights_only and --verbose, which only configs of format 1 have."""
     for option in ("--weights_only", "--verbose"):
         parser.add_argument(option, type=bool | str | None, default=UNSET, help=SUPPRESS)
 
 
 def migrate_config(config: Namespace) -> bool:
-    """Remove those options, and say whether it was of format 1. Such a config may hold options without an effect."""
+    """Remove the options of format 1, and return whether the config was of that format."""
     del config["verbose"]
     return config.pop("weights_only") != UNSET

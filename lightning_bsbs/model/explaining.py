@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 COMPARED_ROWS, FEWEST_ROWS = 2000, 20
 ALL_ROWS = 5000
-"""In a longer file, only the flagged rows get reasons."""
+"""The most rows that all get reasons. In a longer file, only the flagged rows do."""
 EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 200_000, 10, 250
 """The rows that the model is asked about, unless the fewest draws for each row to explain make more."""
-BLOCK_CELLS = 2**23
+BATCH_CELLS = 2**23
 WORDS = 3
 
 
@@ -31,12 +31,12 @@ class Explainer:
     """Finds what each column does to a model's answers, by giving it the values of usual rows."""
 
     log_probs: Callable[[np.ndarray], np.ndarray]
-    """The model, on encoded rows."""
+    """The model, as a function from encoded rows to log probabilities."""
     encoder: Encoder
     usual: np.ndarray
     positive: int
     by_folds: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    """The model where each row goes to one fold's members only, which is cheaper. It takes each row's turn too."""
+    """A cheaper `log_probs`, which sends each row to one fold's members. Its second argument picks the fold."""
 
     def drift(self, x: np.ndarray, name: object) -> list[str]:
         """A note for each column that has moved far. First come those that move the class `name` most."""
@@ -95,7 +95,7 @@ class Explainer:
         orders = np.array([rng.permutation(len(sources)) for _ in range(draws // 2)])
         orders = np.concatenate([orders, orders[:, ::-1]])
         effects = np.zeros((len(x), len(sources)))
-        for rows in np.array_split(np.arange(len(x)), 1 + x.size * draws // BLOCK_CELLS) if len(x) else ():
+        for rows in np.array_split(np.arange(len(x)), 1 + x.size * draws // BATCH_CELLS) if len(x) else ():
             own, wanted = x[rows], labels[rows]
             mixed, turns = starts[:, None].repeat(len(rows), 1), np.arange(draws).repeat(len(rows))
             shares = draws < MOST_DRAWS
@@ -131,7 +131,7 @@ class Explainer:
 
 
 def explainer_of(predictor: Predictor, part: Rows) -> Explainer | None:
-    """None for rows without named features. A fine-tuned model is explained by the frozen one that it started from."""
+    """An explainer, or None for rows without named features. A fine-tuned model is explained by its frozen one."""
     fitted, calibrator = predictor.fitted, predictor.calibrator
     if not fitted or part.features is None or part.features.shape[1:] != fitted.usual.shape[1:]:
         return None
@@ -167,7 +167,7 @@ def _is_empty(cell: object) -> bool:
 
 
 def _quoted(word: str) -> str:
-    """In quotes and with unprintable signs spelled out, but for the one that joins pictures into one emoji."""
+    """The word in quotes, with unprintable signs spelled out, but for the one that joins emoji."""
     return repr(word).replace(r"\u200d", "\u200d")
 
 

@@ -10,7 +10,7 @@ from lightning_bsbs.selection.sampler import Draw
 MOST_ROWS, FEWEST_ROWS = 4000, 50
 BATCH_CELLS = 2**20
 PASSES = 20
-"""All columns together cost no more than so many passes over the held-out rows. Training has cost far more."""
+"""The most passes over the held-out rows that all columns together may cost."""
 
 
 def importance(predictor: Predictor, part: Rows) -> pd.DataFrame:
@@ -33,7 +33,7 @@ def importance(predictor: Predictor, part: Rows) -> pd.DataFrame:
         return own.reshape(*layout.shape, -1)
 
     def losses(columns: list[list[int]]) -> list[float]:
-        """Several at once, since a wide network takes long to get ready for each batch."""
+        """The log loss with each of these columns shuffled. One batch holds several, which is faster."""
         variants = np.concatenate(list(map(shuffled, columns)), 1)
         places = np.arange(variants[..., 0].size).reshape(len(layout), -1)
         own = part.with_features(variants.reshape(-1, *x.shape[1:]))

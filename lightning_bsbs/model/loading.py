@@ -18,7 +18,7 @@ def load(checkpoint: str | os.PathLike[str], net: Any = None, accelerator: str =
     """The model in a checkpoint.
 
     Args:
-        checkpoint: Its path.
+        checkpoint: The path of the checkpoint.
         net: A network of your own, since a checkpoint runs no code.
         accelerator: Where its pretrained encoders run: cpu, or auto for a GPU if there is one.
     """

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from lightning_bsbs.model.predictor import Predictor
 
 Judged = Iterator[tuple[Rows, Outcome]]
+"""Each chunk of a source, as its encoded rows and the model's outcome on them."""
 
 
 class PredictionJob:
     """Turns a source's outcomes into the frames that the user gets, and keeps count.
 
     Args:
-        reasons: How many to give for each row.
+        reasons: How many reasons to give for each row.
         say: Gets each note: on the cells as they come, and on drift at the end.
     """
 
@@ -47,7 +48,7 @@ class PredictionJob:
             self.say(note)
 
     def _count(self, part: Rows, outcome: Outcome) -> None:
-        """Also keeps rows from all over the source, in which to look for drift."""
+        """Count a chunk's rows and flags, pass on its notes, and keep some of its rows to look for drift in."""
         for note in part.notes:
             if note not in self._said and len(self._said) < MOST_NOTES:
                 self._said.add(note)
@@ -95,6 +96,7 @@ def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
 
 
 def _once(predictor: Predictor, source: Any, options: DataOptions, label: str) -> Judged:
+    """Each chunk with its outcome, in one pass over the source."""
     predictor.place(options)
     for part in row_chunks(source, predictor.known_data, options, labelled=False, label=label):
         if part.slow and predictor.accelerator:  # a table is done before a GPU has started

@@ -38,10 +38,11 @@ class Predictor:
     net: nn.Module
     """All the members, as one module."""
     network: Network
+    """The settings that `net` was built from."""
     summary: DataSummary
     calibrator: Calibrator
     fitted: FittedData | None = None
-    """None for a model that was trained on a user's own loader."""
+    """The encoder, target and training record. None for a model that was trained on a user's own loader."""
     members: int = 1
     rounds: int = 1
     averaging: float = 0.0
@@ -88,6 +89,7 @@ class Predictor:
 
     @property
     def known_data(self) -> FittedData:
+        """The `fitted` data, for a caller that cannot do without it."""
         if self.fitted is None:
             raise UsageError("This needs a model that was trained through an ImbalancedDataModule.")
         return self.fitted
@@ -97,7 +99,7 @@ class Predictor:
         return self.fitted.target if self.fitted else Target.numbered(len(self.calibrator.rule))
 
     def logits(self, x: Tensor, folds: int = 1) -> Tensor:
-        """`[members, rows, classes]`. Where `x` holds the rows of several folds, each goes to its own members."""
+        """The logits, `[members, rows, classes]`. The rows of each of several `folds` go to that fold's members."""
         repeats = self.members // folds
         if self.network.repeats_rows:
             outputs = self.net(x, repeats)
@@ -159,13 +161,13 @@ class Predictor:
         }
 
     def state(self) -> dict[str, Any]:
-        """All but the weights, as tensors and plain values."""
+        """The predictor without its weights, as tensors and plain values."""
         parts = {"calibrator": self.calibrator.state_dict(), "fitted": self.fitted and self.fitted.state_dict()}
         return {"format": FORMAT, "architecture": self.architecture(), **parts}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], given: Network | None, like: Predictor | None = None) -> Self:
-        """With fresh weights, or with the very networks of a predictor that is built `like` it."""
+        """The stored predictor, with fresh weights, or sharing the networks of `like` if that is built alike."""
         stored, fitted = state["architecture"], state["fitted"] and FittedData.from_state(state["fitted"])
         calibrator, sizes = (
             Calibrator.from_state(state["calibrator"]),
@@ -188,7 +190,7 @@ class Predictor:
 
 
 def _network(stored: dict[str, Any], given: Network | None) -> Network:
-    """Only our own networks are built from their name."""
+    """The stored network's settings: a built-in one from its name, or else the one that the user has `given`."""
     if named := stored["network"]:
         known = specs.names(Network)
         if named["class_path"] not in known:

@@ -12,7 +12,7 @@ from lightning_bsbs.read.values import holds_dates, holds_lists
 
 
 def copies_in_frame(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
-    """Marks each row that equals an earlier one in class and in every column but a row number, and not by nature."""
+    """A mask of the rows that repeat an earlier one in class and in all but a row number, and not by chance."""
     frame, among = table.frame, table.whole.rows if table.whole else len(y)
     kept = {name: _comparable(frame[name]) for name in _kept(frame, options)}
     copies = find_copies([cells.array for cells in kept.values()], y, among)
@@ -30,7 +30,7 @@ def copies_in_frame(table: Table, y: np.ndarray, options: DataOptions) -> np.nda
 
 
 def copies_in_array(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Marks each row of an array that is a copy of an earlier one."""
+    """A mask of the rows of an array that are copies of an earlier one."""
     return find_copies(list(x.reshape(len(x), -1).T), y)
 
 
@@ -48,21 +48,23 @@ def compared_columns(frame: pd.DataFrame, options: DataOptions) -> list[str]:
 
 
 def _kept(frame: pd.DataFrame, options: DataOptions) -> list[str]:
+    """The names of the columns that are not in --data.drop."""
     dropped = set(map(name_key, columns_in(frame, options.drop)))
     return [name for name in frame if name_key(name) not in dropped]
 
 
 def _plain(frame: pd.DataFrame, options: DataOptions) -> list[str]:
+    """The names of the columns that are not dropped, and hold no lists."""
     return [name for name in _kept(frame, options) if not holds_lists(frame[name])]
 
 
 def _comparable(cells: pd.Series) -> pd.Series:
-    """Lists and records as their text, since they have no hash."""
+    """The cells, with lists and records as their text, since those have no hash."""
     return cells.map(lambda cell: f"a list of {cell}") if holds_lists(cells) else cells
 
 
 def _is_row_number(column: pd.Series, rows: int) -> bool:
-    """Whether it counts the `rows` of its table, as 17 or R0017 do. Copies may differ in such a column only."""
+    """Whether the column numbers the `rows` of its table, as 17 or R0017 do. Copies may differ in such a column."""
     if not _is_id(column):
         return False
     numbers = (
@@ -72,7 +74,7 @@ def _is_row_number(column: pd.Series, rows: int) -> bool:
 
 
 def _is_id(column: pd.Series) -> bool:
-    """Whole numbers or short texts that hardly ever repeat."""
+    """Whether the column holds whole numbers or short texts that hardly ever repeat."""
     cells = column.dropna().head(100)
     plain = (cells % 1 == 0).all() if cells.dtype.kind in "iuf" else (cells.astype(str).str.count(" ") < 2).all()
     return bool(plain) and column.nunique() >= 0.95 * column.count() and not (holds_dates(column) or is_prose(column))

@@ -17,7 +17,7 @@ ROLES = ("target", "image", "group", "time", "weight", "id")
 IMAGE_OPTIONS, COLUMN_OPTIONS = ("image_size", "transform", "augment"), ("drop", "categorical", "text")
 READING = ("separator", "decimal", "header", "sheet", "encoding", "dayfirst")
 PREDICTING = ("id", "carry", "image", "mix", "transform", *READING)
-"""The options that count at prediction."""
+"""The options that `predict` reads."""
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +56,7 @@ class DataOptions:
             otherwise none.
         image_size: The side that images are resized to. By default what suits the encoder or the network.
         transform: torchvision transforms for all images, as objects, names or class_path and init_args.
-        augment: The same for training images only. True is a small shift, and false is none.
+        augment: Transforms for training images only. True is a small shift, and false is none.
         separator: The character between the cells of a text file, where it is ambiguous.
         decimal: The decimal mark, where it is ambiguous.
         header: The line that holds the column names, from 1, where it is ambiguous.
@@ -126,6 +126,7 @@ class DataOptions:
 
     @property
     def roles(self) -> dict[str, str]:
+        """The column that the user named for each of the `ROLES` that has one."""
         return {
             role: name
             for role in ROLES
@@ -143,7 +144,7 @@ class DataOptions:
         return [*possible_columns(self.categorical), *possible_columns(self.text)]
 
     def label(self, text: str) -> str | None:
-        """For a progress bar, which only the first process shows."""
+        """The text as a progress bar's label, or None for no bar: when quiet, or on any process but the first."""
         return text if self.verbose and world()[0] == 0 else None
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
@@ -161,5 +162,5 @@ def columns_in(present: Iterable[str], option: list[str] | str | None) -> list[s
 
 
 def possible_columns(option: list[str] | str | None) -> list[str]:
-    """The same before the table is read: every name that may be meant."""
+    """Every column name that an option may mean, before the table is read: each name, whole and split at commas."""
     return [part for name in map(str, specs.as_list(option)) for part in (name, *name.split(","))]

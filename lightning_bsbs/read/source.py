@@ -27,7 +27,7 @@ from lightning_bsbs.read.values import as_numbers, as_times
 from lightning_bsbs.support.progress import progress
 
 DENSE_COLUMNS = 1024
-"""A sparse matrix of no more is read as a dense one."""
+"""The most columns of a sparse matrix that is read as a dense one."""
 LONGEST_PATH = 1024
 Roles = Mapping[str, str]
 """The column for each of `options.ROLES` that has one."""
@@ -52,6 +52,7 @@ def as_source(data: Any) -> Any:
 
 
 def is_table(source: Any) -> bool:
+    """Whether the source has named columns, unlike an array, a dataset or a folder of images."""
     source = source.x if isinstance(source, ArraySource) else source
     refuse_lazy(source)
     return not (isinstance(source, str | os.PathLike) and has_images(source)) and is_tabular(source)
@@ -115,6 +116,7 @@ def _is_unused(needed: set[str], dropped: Sequence[str] | None, name: str) -> bo
 
 
 def _from_other(source: Any) -> Table:
+    """The table of a folder of images, or of a dataset."""
     if isinstance(source, str | os.PathLike):
         found = list_images(folder := Path(source).expanduser())
         notes = tuple(
@@ -136,6 +138,7 @@ def _from_table(
     features: Sequence[str],
     read_groups: GroupReader,
 ) -> Table:
+    """The table of one chunk of a frame, with the columns that have a role set aside."""
     present = set(map(name_key, frame.columns)) if optional else set()
     named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
     columns = {role: frame[find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
@@ -218,6 +221,7 @@ def _of_array(array: Any, rows: int) -> Table:
 
 
 def _complete(column: pd.Series, values: np.ndarray) -> np.ndarray:
+    """The values, unless one is missing."""
     if (gaps := pd.isna(values)).any():
         raise UsageError(
             f"Column {column.name!r} needs a value in every row, but line {column.index[gaps][0]} has none."

@@ -44,7 +44,7 @@ class Table:
     weights: np.ndarray | None = None
     ids: pd.Series | None = None
     carried: pd.DataFrame | None = None
-    """Columns for the output of `predict`, or else those of the subgroups, as they were typed."""
+    """The columns that `predict` copies to its output, or else those of --data.slices, as they were typed."""
     preset: np.ndarray | None = None
     """A split into training, test and unused rows that was made beforehand."""
     notes: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Table:
     id_columns: tuple[str, ...] = ()
     """The names of the columns of repeating IDs that tell the class, the most telling first."""
     whole: WholeTable | None = None
-    """Set where these rows are a sample of a long table."""
+    """What is known of the whole table, where these rows are a sample of a long one."""
     places: np.ndarray | None = None
     """In a sample, each row's position in the whole table."""
     stands_for: np.ndarray | None = None
@@ -90,11 +90,11 @@ class Table:
         return np.ones(len(self)) if self.stands_for is None else self.stands_for
 
     def count(self, rows: np.ndarray) -> int:
-        """How many of the source's rows those at these positions stand for."""
+        """How many of the source's rows the given `rows` stand for."""
         return len(rows) if self.stands_for is None else round(self.stands_for[rows].sum())
 
     def in_use(self, y: np.ndarray) -> np.ndarray:
-        """Marks the rows that have a class in `y`, and a weight above 0."""
+        """A mask of the rows that have a class in `y`, and a weight above 0."""
         return y >= 0 if self.weights is None else (y >= 0) & (self.weights > 0)
 
     def target_values(self) -> pd.Series:
@@ -110,7 +110,7 @@ class Table:
         return replace(self, **taken)
 
     def without_cells(self) -> Table:
-        """All that is known of the rows, but their features and labels."""
+        """The table without its features and labels."""
         return replace(self, frame=no_columns(len(self)), array=None, labels=None, image_column=None)
 
     def standing_for(self, factors: np.ndarray) -> Table:

@@ -26,7 +26,7 @@ def fit_calibration(log_probs: np.ndarray, truth: Truth, prior: np.ndarray) -> t
 
 
 def _fit(log_probs: np.ndarray, truth: Truth, prior: np.ndarray, doubt: float) -> tuple[float, np.ndarray]:
-    """With `doubt`, about one row's worth of each class counts for the other classes, as in Platt's scaling."""
+    """The best scale and bias. With `doubt`, a row's worth of each class counts for the others, as in Platt's."""
     from scipy.optimize import minimize
 
     present = np.flatnonzero(np.bincount(truth.y))

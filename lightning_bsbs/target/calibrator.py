@@ -17,7 +17,7 @@ from lightning_bsbs.target.truth import Truth, rarest
 FLOOR = -1e4
 """The lowest log probability."""
 MOST_HELD = 400_000
-"""The held-out log probabilities that a checkpoint keeps."""
+"""The most held-out log probabilities that a checkpoint keeps."""
 
 
 def _zero() -> np.ndarray:
@@ -44,6 +44,7 @@ class Calibrator:
     shift: np.ndarray = field(default_factory=_zero)
     """What takes the calibrated log probabilities to another class mix than that of the fit."""
     rule: np.ndarray = field(default_factory=_zero)
+    """The decision rule: a number for each class, which is added to its log probability."""
     prior: np.ndarray | None = None
     """The class mix that the probabilities refer to."""
     held: Outcome | None = None
@@ -56,7 +57,7 @@ class Calibrator:
         return Calibrator(self.aim, self.calibrate, self.folds, self.positive, self.costs, refits=self.refits)
 
     def corrected(self, real: np.ndarray, trained: np.ndarray) -> Self:
-        """For the `real` class mix, where training is fitted to these `[members, classes]` counts."""
+        """A copy that takes logits trained on these `[members, classes]` counts to the `real` class mix."""
         shares = trained / trained.sum(1, keepdims=True)
         offset = np.log(real / np.where(shares > 0, shares, real))[:, None] if self.calibrate else self.offset
         if self.prior is not None:
@@ -88,7 +89,7 @@ class Calibrator:
     def fit(
         self, logits: Tensor, truth: Truth, layout: np.ndarray | None, real: np.ndarray | None
     ) -> tuple[Self, Outcome]:
-        """Calibrated and tuned on validation rows, and its outcome on them. Absent classes keep their `real` share."""
+        """A copy fitted on validation rows, and its outcome on them. Absent classes keep their `real` share."""
         calibrator = replace(self, positive=self._positive(truth.y, logits.shape[2]), shift=_zero())
         by_fold, mix = self._out_of_fold(logits, layout), truth.prior(logits.shape[2])
         if self.calibrate:
@@ -98,7 +99,7 @@ class Calibrator:
         return calibrator._tuned(outcome), outcome
 
     def at_mix(self, mix: np.ndarray, logits: Tensor) -> Self:
-        """Moved to another class mix, and tuned for it.
+        """A copy that is moved to another class mix, and tuned for it.
 
         Without validation rows, it is tuned on classes that are drawn from the probabilities of these new `logits`.
         """
@@ -117,7 +118,7 @@ class Calibrator:
         return moved._tuned(moved._cross_fitted(log_softmax(log_probs), truth.at_mix(mix)))
 
     def aiming(self, aim: Aim, costs: np.ndarray | None) -> Self:
-        """Tuned for another aim."""
+        """A copy whose decision rule is tuned for another aim."""
         calibrator = replace(self, aim=aim, costs=costs)
         if aim == self.aim:
             return calibrator
@@ -128,6 +129,7 @@ class Calibrator:
         return replace(calibrator, rule=_zero())
 
     def asks_as(self, other: Calibrator) -> bool:
+        """Whether both calibrators have the same aim, costs and `calibrate` setting."""
         same = (self.aim, self.calibrate) == (other.aim, other.calibrate)
         return same and np.array_equal(self.costs, other.costs)
 
@@ -148,6 +150,7 @@ class Calibrator:
 
     @property
     def shortfall(self) -> str | None:
+        """Why the aim is out of reach on the validation rows, or None if it is not."""
         return self.aim.shortfall(self.held) if self.held else None
 
     def state_dict(self) -> dict[str, Any]:
@@ -194,7 +197,7 @@ class Calibrator:
 
 
 def _thinned(held: Outcome) -> Outcome | None:
-    """So few rows of each large class that a checkpoint stays small, or None where even one each is too many."""
+    """A weighted sample of the outcome that keeps a checkpoint small, or None where there are too many classes."""
     classes = held.log_probs.shape[1]
     if held.log_probs.size <= MOST_HELD:
         return held

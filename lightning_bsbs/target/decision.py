@@ -20,7 +20,7 @@ RATES = ("precision", "recall", "specificity")
 WITH_LEVEL = (*RATES, "top")
 FOLDS = 5
 FEWEST_ROWS = 5
-"""A rate over fewer rows promises nothing."""
+"""The fewest rows over which a rate, such as precision, promises anything."""
 FEWEST_OF_A_SIDE = 20
 Costs = Sequence[Sequence[float]] | dict[Any, dict[Any, float]]
 
@@ -107,13 +107,14 @@ class Aim:
         costs: np.ndarray | None,
         alerts: np.ndarray | None = None,
     ) -> np.ndarray:
+        """Each row's predicted class, as `choose` gives it, for NumPy arrays."""
         marked = None if alerts is None else torch.from_numpy(alerts)
         return self.choose(torch.tensor(log_probs), rule, positive, costs, marked).numpy()
 
     def decide_file(
         self, log_probs: np.ndarray, rule: np.ndarray, positive: int, costs: np.ndarray | None, weights: np.ndarray
     ) -> np.ndarray:
-        """For all the rows of a file at once, which an aim may rank against each other."""
+        """Each row's predicted class, for all of a file's rows at once, which a `top` aim ranks against each other."""
         alerts = self.alerts(log_odds(log_probs, positive), weights) if self.name == "top" else None
         return self.decide(log_probs, rule, positive, costs, alerts)
 
@@ -171,6 +172,7 @@ class Aim:
 
     @property
     def counts_rows(self) -> bool:
+        """Whether the aim flags a fixed number of rows, as top:100 does."""
         return self.name == "top" and (self.level or 0) >= 1
 
     def _threshold(self, thresholds: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> float:
@@ -189,7 +191,7 @@ class Aim:
 
 
 def highest(odds: np.ndarray, count: int) -> np.ndarray:
-    """Marks exactly so many rows. Of equal ones, the first."""
+    """A mask of the `count` rows with the highest odds. Of equal ones, the first."""
     if not 0 < count < len(odds):
         return np.full(len(odds), count > 0)
     cut = np.partition(odds, -count)[-count]

@@ -73,6 +73,7 @@ def over_classes(own: ByClass) -> dict[str, float]:
 
 
 def rates(outcome: Outcome) -> ByClass:
+    """Each class's precision, recall, F1 and specificity."""
     classes, (y, weights, *_) = outcome.log_probs.shape[1], outcome.truth
     hits = np.bincount(y, weights * (outcome.predictions == y), classes)
     actual, called = np.bincount(y, weights, classes), np.bincount(outcome.predictions, weights, classes)
@@ -118,7 +119,7 @@ def confusion(outcome: Outcome) -> np.ndarray:
 
 
 def log_odds(log_probs: np.ndarray, label: int) -> np.ndarray:
-    """Ranks rows for one class. Probabilities themselves saturate at 0 and 1, and then tie."""
+    """Each row's log odds of one class. They rank rows where probabilities saturate at 0 or 1, and tie."""
     own = log_probs[:, label]
     if log_probs.shape[1] == 2:
         return own - log_probs[:, 1 - label]

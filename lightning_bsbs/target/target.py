@@ -35,7 +35,7 @@ class Target:
     mix: np.ndarray = field(default_factory=lambda: np.zeros(0), compare=False)
     """Each class's share of the rows in use."""
     weighted: bool = False
-    """Whether the held-out rows of the fit were weighted to that mix."""
+    """Whether the held-out rows of the fit were weighted to the class `mix`."""
 
     # Labels
 
@@ -86,7 +86,7 @@ class Target:
         return deal(y, groups, count, seed)
 
     def hold_out(self, y: np.ndarray, groups: np.ndarray | None, share: float, seed: int) -> np.ndarray:
-        """Marks about this `share` of each class's rows."""
+        """A mask of about this `share` of each class's rows."""
         return hold_out(y, groups, share, seed)
 
     # Training and scoring

@@ -6,12 +6,14 @@ import numpy as np
 
 
 class Truth(NamedTuple):
+    """The true classes of some rows, with their weights and groups."""
+
     y: np.ndarray
     weights: np.ndarray
-    """How many real rows each stands for."""
+    """How many real rows each row stands for."""
     groups: np.ndarray | None = None
     new: np.ndarray | None = None
-    """Marks the rows whose group the model that scored them was not trained on."""
+    """A mask of the rows whose group the model that scored them was not trained on."""
 
     @classmethod
     def of(cls, y: np.ndarray) -> Truth:
@@ -41,7 +43,7 @@ class Truth(NamedTuple):
 
 
 def rarest(shares: np.ndarray) -> int:
-    """Of equally rare classes, the last."""
+    """The index of the rarest class. Of equally rare ones, the last."""
     return int(len(shares) - 1 - shares[::-1].argmin())
 
 

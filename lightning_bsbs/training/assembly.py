@@ -31,12 +31,12 @@ def assemble(
     earlier: Predictor | None,
     resumed: Predictor | None,
 ) -> tuple[Predictor, Recipe]:
-    """The predictor to train, and how.
+    """The predictor to train, and the recipe to train it by.
 
     Args:
         epochs: The run's length, if the user has set it.
-        earlier: A trained predictor, whose networks train on.
-        resumed: That of a checkpoint that is about to be loaded, so that its encoder is neither fetched nor fitted.
+        earlier: A trained predictor, whose networks continue their training.
+        resumed: The predictor of the checkpoint to resume, whose encoder is neither fetched nor fitted again.
     """
     needs = settings.needs(data.resampler is not None, bool(selection and selection.named))
     network = earlier.network if earlier else _network(settings, data, needs, resumed)
@@ -73,7 +73,7 @@ def assemble(
 
 
 def require_alike(settings: Settings, data: ImbalancedDataModule, own: Predictor, stored: Predictor) -> None:
-    """What the user has asked for must be what the checkpoint has. Defaults give way to it."""
+    """Refuse to resume a checkpoint whose aim, class, mix, costs or network differ from those that the user named."""
     wanted, then = own.target, stored.target
     other_class = data.positive is not None and own.calibrator.positive != stored.calibrator.positive
     other_mix = (data.mix is not None or then.weighted) and not np.allclose(wanted.mix, then.mix, 0.02)

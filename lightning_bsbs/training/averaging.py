@@ -22,7 +22,7 @@ def set_up_averaging(trainer: Trainer, module: LightningModule, recipe: Recipe) 
 
 
 def _learnt_only(model: AveragedModel, warms_up: bool) -> None:
-    """Let the model average only what changes. Rounding would make other columns and values of indices and hashes.
+    """Let the model average only the weights that change, since rounding would corrupt stored indices and hashes.
 
     If it `warms_up`, a moving average starts with the decay (1 + n) / (10 + n), so that a run of few steps does not end
     near its first weights.

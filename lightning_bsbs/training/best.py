@@ -11,11 +11,13 @@ from lightning_bsbs.training.callback import Stopper
 from lightning_bsbs.training.scoring import Scorer, scorer
 
 MONITOR = "brier"
-"""What picks the best epoch. With few rare rows, the log loss of a handful of them would pick a worse one."""
+"""The metric that picks the best epoch. With few rare rows, the log loss would pick a worse one."""
 
 
 class BestEpoch(Stopper):
-    """Keeps the best epoch of each set-up in a stack, and leaves the module at the first one's.
+    """Keeps the weights of the best epoch, stops a run that no longer improves, and restores them at its end.
+
+    Under `compare`, one module trains several set-ups. Each has its own best epoch and patience.
 
     Args:
         patience: A set-up ends after so many validations without a better score. By default after the recipe's, in
@@ -33,7 +35,7 @@ class BestEpoch(Stopper):
         self.epoch = 0
 
     def keep(self, model: Scorer, improved: list[int]) -> None:
-        """These set-ups are at their best so far."""
+        """Keep a copy of the model's state. `improved` has the set-ups that are at their best so far."""
         self.kept, self.epoch = deepcopy(model.state_dict()), model.current_epoch + 1
 
     def restore(self, model: Scorer) -> None:
@@ -41,7 +43,7 @@ class BestEpoch(Stopper):
             model.load_state_dict(self.kept)
 
     def start_from(self, loss: float) -> None:
-        """What an earlier run has kept stays the best, until an epoch beats this loss."""
+        """Keep an earlier run's model as the best until an epoch beats this loss."""
         self.losses, self.waited = [loss], [0]
 
     def running(self, model: Scorer) -> list[int]:

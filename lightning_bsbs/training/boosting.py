@@ -18,12 +18,12 @@ from lightning_bsbs.training.scoring import scorer
 
 
 def callbacks_for(ensemble: Ensemble | None, data: ImbalancedDataModule) -> list[Callback]:
-    """What has to run beside the training steps for this ensemble."""
+    """The callbacks that an ensemble needs: `Rounds` for boosting, and otherwise none."""
     return [Rounds(ensemble, data)] if isinstance(ensemble, Boosting) else []
 
 
 class Rounds(Callback):
-    """Runs a `Boosting` ensemble. Each member is a sequence of its own."""
+    """Runs the rounds of a `Boosting` ensemble. Each member is boosted independently."""
 
     def __init__(self, ensemble: Boosting, data: ImbalancedDataModule) -> None:
         self.ensemble, self.data = ensemble, data

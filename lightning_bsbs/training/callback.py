@@ -69,6 +69,7 @@ def log_losses(module: LightningModule, losses: Tensor, weights: Tensor | None =
 
 
 def selection_of(module: LightningModule) -> BSBSCallback | None:
+    """The `BSBSCallback` of the module's Trainer, if it has one."""
     for callback in getattr(_trainer_of(module), "callbacks", ()):
         if isinstance(callback, BSBSCallback):
             return callback
@@ -93,6 +94,7 @@ def _lacks_callback(module: LightningModule) -> bool:
 
 
 def cut_short(trainer: Trainer) -> bool:
+    """Whether the run is stopping early, or has reached `max_steps`."""
     return trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
 
 

@@ -34,7 +34,7 @@ from lightning_bsbs.support import processes
 from lightning_bsbs.support.console import say
 
 MOST_WORKERS = 8
-"""These prefetch no further than a rule's lag, so the plans are those of a run without workers."""
+"""The most loader workers by default. So few prefetch no further than a rule's lag, and change no plan."""
 
 
 @dataclass(eq=False, repr=False)
@@ -66,7 +66,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         weights: Any = None,
         **options: Any,
     ) -> Self:
-        """From features and labels in memory. `val` and `test` are pairs `(X, y)`; `options` are the constructor's."""
+        """A data module of arrays. `val` and `test` are pairs `(X, y)`; `options` are the constructor's."""
         val, test = (None if pair is None else ArraySource(*pair) for pair in (val, test))
         return cls(ArraySource(X, y, groups, weights), val_path=val, test_path=test, **options)
 
@@ -74,7 +74,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
     def from_datasets(  # type: ignore[override]
         cls, train: Any, val: Any = None, test: Any = None, *, collate_fn: Callable | None = None, **options: Any
     ) -> Self:
-        """From map-style datasets, whose batches stay as they are. `options` are the constructor's."""
+        """A data module of map-style datasets, whose batches stay as they are. `options` are the constructor's."""
         train, val, test = (None if own is None else BatchedDataset(own, collate_fn) for own in (train, val, test))
         return cls(train, val_path=val, test_path=test, **options)
 
@@ -87,7 +87,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         return self._read
 
     def prepare(self, needs: Needs | None = None, earlier: FittedData | None = None) -> Prepared:
-        """Split and encode, for a model with these `needs`. One that trains on brings what it fitted `earlier`."""
+        """Split and encode the data for a model's `needs`. A continued run brings what it fitted `earlier`."""
         needs = replace(needs or Needs(), say=self.say)
         if earlier and self.seed is None:
             self._seed = earlier.record.seed
@@ -106,7 +106,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         return self._prepared
 
     def draw(self, recipe: Recipe) -> tuple[Pools, Rows, MemberSampler]:
-        """Resample each member's rows."""
+        """Resample each member's rows. Returns their pools, the real and synthetic rows, and the sampler."""
         prepared, names = self.prepared, self.prepared.fitted.target.names
         pools, rows = processes.on_rank_zero(lambda: draw_pools(prepared, recipe, self)), prepared.train
         if pools.synthetic:
@@ -124,7 +124,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         return self._drawn
 
     def score_for(self, fitted: FittedData | None, members: int) -> None:
-        """Name the model that is to validate, test or predict."""
+        """Set the fitted data and the number of members of the model that is to validate, test or predict."""
         self._scored, self._members = fitted, members
 
     @property
@@ -137,7 +137,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     @property
     def sampler(self) -> MemberSampler:
-        """The dynamic sampler."""
+        """The training sampler, which follows the plans of the selection rule."""
         return (self._drawn or self.draw(Recipe()))[2]
 
     # Lightning's hooks
@@ -191,7 +191,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
     # Helpers
 
     def workers(self, rows: Rows) -> int:
-        """Those that are not forked would need a guard in the user's script, so by default there are none then."""
+        """The number of loader workers. By default 0 without fork, since the user's script would need a guard."""
         if self.num_workers is not None:
             return self.num_workers
         if not (rows.slow and self.trainer and self.trainer.strategy.root_device.type == "cuda" and FORKS):

@@ -67,7 +67,7 @@ class FineTuning(Callback):
     data: ImbalancedDataModule
     best: BestEpoch
     frozen: Predictor | None
-    """None in a run that resumes."""
+    """The model of the first run, or None in a run that resumes."""
     steps_before: int = 0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -50,7 +50,7 @@ class FollowRecipe(Callback):
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
-    """Lightning stages a checkpoint in the system's temporary folder, from where the move may be a slow copy."""
+    """Saves a checkpoint atomically, staged beside its path. Lightning's move across disks may be a slow copy."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         if "://" in str(path):

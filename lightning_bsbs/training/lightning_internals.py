@@ -10,7 +10,7 @@ from torch.optim.swa_utils import AveragedModel
 
 
 def set_max_epochs(trainer: Trainer, epochs: int) -> None:
-    """The recipe's length is known only once the Trainer has started its processes and they have read the data."""
+    """Set the length of a run that has begun. The recipe's is known only once the processes have read the data."""
     trainer.fit_loop.max_epochs = epochs
 
 
@@ -20,7 +20,7 @@ def log_from(trainer: Trainer, step: int) -> None:
 
 
 def averaged_model(callback: WeightAveraging) -> AveragedModel:
-    """The copy that the callback keeps. Its functions can only be given to the constructor, which the user calls."""
+    """The averaged copy of the module that the callback keeps. No public method can change how it averages."""
     assert callback._average_model is not None
     return callback._average_model
 
@@ -44,7 +44,7 @@ def restart_loader(trainer: Trainer) -> None:
 
 
 def reopen_epoch(checkpoint: dict[str, Any], epoch: int) -> None:
-    """Lightning counts an epoch that `max_steps` cut short as complete, and would not resume if it was the last."""
+    """Mark a checkpoint's epoch as unfinished. Lightning counts one that `max_steps` cut short as complete."""
     checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"] = epoch
 
 

@@ -113,7 +113,7 @@ class ImbalancedClassifier(Scorer):
         self.net, self.predictors = predictor.net, [predictor] * copies
 
     def resume(self, checkpoint: Any) -> Predictor:
-        """Look ahead at the checkpoint that a run goes on from, so that its encoder is neither fetched nor fitted."""
+        """The predictor in the checkpoint to resume, which is kept so that its encoder is not fitted again."""
         self._resumed = Predictor.from_state(read_checkpoint(checkpoint)["state_dict"][STATE], self.settings.network)
         return self._resumed
 
@@ -257,7 +257,7 @@ class ImbalancedClassifier(Scorer):
         self._fresh = earlier is None
 
     def _count_classes(self, rule: Rule) -> np.ndarray:
-        """`[members, classes]`. Counting a user's own loader may load every row, so plain training does without."""
+        """The class counts, `[members, classes]`. A user's own loader is counted only if needed, as that is slow."""
         if (data := self._data) is not None:
             return data.pools.class_counts(self.predictor.target)
         if self.settings.loss is None and self.settings.costs is None and type(rule).class_mix is Rule.class_mix:

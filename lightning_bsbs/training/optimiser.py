@@ -38,14 +38,14 @@ class LeanAdam(torch.optim.AdamW):
 def make_adam(
     parameters: list[torch.nn.Parameter], *, mixed: bool, clips: bool, **options: Any
 ) -> torch.optim.Optimizer:
-    """Under `mixed` precision a fused optimiser unscales gradients itself, and Lightning then refuses to clip them."""
+    """`LeanAdam` where it can run, or else torch's AdamW, unfused if it `clips`: Lightning may refuse a fused one."""
     if len({(parameter.dtype, parameter.device) for parameter in parameters}) > 1 or mixed:
         return torch.optim.AdamW(parameters, fused=not clips, **options)
     return LeanAdam(parameters, fused=True, **options)
 
 
 def annealing(steps: int, optimizer: torch.optim.Optimizer) -> LRScheduler:
-    """Up to the optimiser's rate over a tenth of the steps, and then down to nothing."""
+    """A scheduler that rises to the optimiser's rate over a tenth of the steps, and then falls to zero."""
     rate = optimizer.defaults["lr"]
     return OneCycleLR(optimizer, rate, max(steps, 20), pct_start=0.1, anneal_strategy="linear", cycle_momentum=False)
 
@@ -53,7 +53,7 @@ def annealing(steps: int, optimizer: torch.optim.Optimizer) -> LRScheduler:
 def with_scheduler(
     optimizer: torch.optim.Optimizer, make: Callable[[torch.optim.Optimizer], LRScheduler] | None
 ) -> Any:
-    """What `configure_optimizers` returns."""
+    """The optimiser and its scheduler, if there is one, in the form that `configure_optimizers` returns."""
     if make is None:
         return optimizer
     scheduler = make(optimizer)

@@ -16,8 +16,8 @@ from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import inputs_and_label
 from lightning_bsbs.support.processes import on_rank_zero
 
-BLOCK = 2**20
-"""So many features stay in the processor's cache."""
+BATCH_CELLS = 2**20
+"""The features in one batch: as many as stay in the processor's cache."""
 
 
 def probe(predictor: Predictor, rows: Rows, member: int, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,8 +32,8 @@ def _look(predictor: Predictor, member: int, x: Tensor) -> tuple[np.ndarray, np.
         with evaluating(live):
             if live.target_encoder:
                 live.target_encoder.train()  # for the counts that these rows train with, which lack their own labels
-            blocks = x.split(max(1, BLOCK // live.scale.shape[2]))
-            chances = torch.cat([live.alone(member, block, net).float().T.softmax(0).T for block in blocks])
+            batches = x.split(max(1, BATCH_CELLS // live.scale.shape[2]))
+            chances = torch.cat([live.alone(member, batch, net).float().T.softmax(0).T for batch in batches])
         return (chances.cpu().numpy(),) * 2
     seen: list[Tensor] = []
     linear = [layer for layer in net.modules() if isinstance(layer, nn.Linear | StackedLinear)]

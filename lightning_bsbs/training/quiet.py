@@ -21,6 +21,7 @@ IDLE_ADVICE = (
 
 
 def hide_advice() -> None:
+    """Silence Lightning's info messages and its `IDLE_ADVICE` for the rest of the process."""
     for logger in LOGGERS:
         logger.setLevel(logging.WARNING)
     for message in IDLE_ADVICE:
@@ -29,7 +30,7 @@ def hide_advice() -> None:
 
 @contextmanager
 def quietly() -> Iterator[dict[str, Any]]:
-    """The same inside a user's program. Gives the options of a Trainer that prints nothing and writes no files.
+    """Hide Lightning's advice for a while, and yield the options of a Trainer that prints and writes nothing.
 
     That Trainer is no part of any cluster job around it, and does not resume a checkpoint that such a job left.
     """

@@ -19,7 +19,7 @@ def default_network(context: FitContext) -> Network:
 
 
 def folds_for(network: Network, members: int | None) -> int:
-    """Member `m` can hold out fold `m % folds`. With fewer than three, each would lose too many rows."""
+    """How many folds to cross-fit. Member `m` holds out fold `m % folds`; two folds would lose too many rows."""
     if members is None:
         return network.folds
     return FOLDS if members % FOLDS == 0 else members if 3 <= members <= 20 else 1

@@ -34,18 +34,18 @@ class Scorer(LightningModule):
         super().__init__()
         self.recipe = Recipe()
         self.predictors: list[Predictor] = []
-        """One, or for a stack of set-ups one for each, which differ in their calibrator only."""
+        """The predictor of each set-up, which differ in their calibrator only. Only `compare` has several."""
         self.outcomes: list[Outcome] = []
-        """What each found in the latest validation, test or prediction, over all processes."""
+        """Each predictor's outcome in the latest validation, test or prediction, over all processes."""
         self.scores: list[dict[str, float]] = []
         self.part: Rows | None = None
-        """The rows of that, where they came from an `ImbalancedDataModule`."""
+        """The rows that were last scored, if they came from an `ImbalancedDataModule`."""
         self._tuned_step, self._tuned_sum = -1, 0.0
         """When the calibrator was last tuned, and the checksum of the weights that it was tuned for."""
         self._batches: list[tuple[Tensor, Any]] = []
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Lightning notes each hook's name on the module, some 45 times a step. That needs none of torch's checks."""
+        """Set a string without torch's checks, since Lightning sets each hook's name some 45 times a step."""
         if (value is None or type(value) is str) and name in self.__dict__:
             object.__setattr__(self, name, value)
         else:
@@ -118,6 +118,7 @@ class Scorer(LightningModule):
             self._judge(tune=True)
 
     def _judge(self, tune: bool = False) -> None:
+        """Turn the gathered logits into `outcomes`. With `tune`, each calibrator is first fitted on them."""
         logits, truth, part = self._gather()
         self.outcomes = []
         for index, (predictor, own) in enumerate(zip(self.predictors, logits.chunk(len(self.predictors)), strict=True)):

@@ -40,7 +40,7 @@ class Settings:
         encoder: Any,
         calibrate: bool,
     ) -> Self:
-        """From the options as the user gave them."""
+        """The checked settings, from the options as the user gave them."""
         members, encoders, wanted = specs.builtin(members), tuple(map(str, specs.as_list(encoder))), Aim.of(aim, costs)
         require(members is None or members >= 1, "--model.members", members, "at least 1")
         require(effort in ("fast", "normal", "best"), "--model.effort", effort, "fast, normal or best")
@@ -54,7 +54,7 @@ class Settings:
         return cls(network, members, loss, ensemble, wanted, costs, effort, encoders, calibrate)
 
     def needs(self, resampled: bool = False, selected: bool = False) -> Needs:
-        """What such a model asks of the data, where the user has or has not named a resampler and a selection rule.
+        """What the model needs of the data. The flags say whether the user named a resampler and a selection rule.
 
         A weighted sample of a long table serves any loss or rule. Only a run with no remedy named lets easy rows rest.
         """

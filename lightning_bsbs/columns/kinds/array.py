@@ -21,7 +21,7 @@ from lightning_bsbs.support.outliers import outlier_mask
 
 @dataclass
 class Array(Standalone, Exportable):
-    """It stays as it is, but that gaps get the training mean and that it is scaled on request."""
+    """A numeric array, which stays as it is, except that gaps get the training mean and it is scaled on request."""
 
     row_shape: list[int]
     fill: list[float]

@@ -33,17 +33,17 @@ RARE_BELOW = 3
 
 @dataclass
 class Category(Column, Exportable):
-    """Each value gets a code. Spellings that differ only in case or spacing count as one value."""
+    """A column in which each value gets a code. Spellings that differ only in case or spacing are one value."""
 
     categories: list[str] = field(default_factory=list)
-    """The commonest first. Code 0 is for all others."""
+    """The values that have a code, the commonest first. Code 0 is for all others."""
     cased: bool = False
     typed: list[str] = field(default_factory=list)
-    """Their spellings in training that differ in more than case. An export knows cells by a list, not by rules."""
+    """The spellings in training that differ from their category in more than case. An export lists them."""
     unseen: float = 0.0
     """Where none are pooled, the share of new rows that are expected to have another value."""
     apart: list[str] = field(default_factory=list)
-    """Those such as 3.10 that are not the number which they spell."""
+    """The values, such as 3.10, that are kept apart from the number which they spell."""
 
     kind = "category"
     verbatim = True
@@ -122,7 +122,7 @@ class Category(Column, Exportable):
         return {self.name: np.where(rng.random(rows) < 0.9, usual, rng.choice(np.array(odd, object), rows))}
 
     def lookups(self) -> dict[str, Lookup]:
-        """ONNX cannot apply our rules of spelling, so the file lists spellings, each with the code that those give."""
+        """A list of spellings, each with its code, since ONNX cannot apply our rules of spelling."""
         cells = [*self.categories, *self.typed, *GAPS, "<NA>", "NaN", "NaT", *chain(*BOOLEANS)]
         cells += [unicodedata.normalize("NFC", cell) for cell in cells if not cell.isascii()]
         cells += [f"{cell}.0" for cell in cells if cell.removeprefix("-").isdigit()]

@@ -18,7 +18,7 @@ from lightning_bsbs.support.batches import inputs_and_label, inputs_in_memory
 
 @dataclass
 class Dataset(Standalone, Identifying):
-    """Its batches reach the network as they are. Only one of tensors in memory can be searched for copies."""
+    """A user's dataset, whose batches stay as they are. Only tensors in memory are searched for copies."""
 
     kind = reads = "dataset"
 
@@ -42,7 +42,7 @@ class Dataset(Standalone, Identifying):
         return cells
 
     def hashes(self, cells: BatchedDataset) -> np.ndarray:
-        """All 0, since real ones would load every row."""
+        """A 0 for each row, since real hashes would load every row."""
         return np.zeros(len(cells), np.int64)
 
     def identities(self, cells: BatchedDataset) -> np.ndarray:

@@ -52,7 +52,7 @@ class Date(Quantity, Conventional):
     unix: float | None = None
     """For a column of Unix times, the seconds in its unit."""
     zone: str | None = "UTC"
-    """On whose clock a date that names a zone is read. With None, each is read on its own."""
+    """The time zone on whose clock dates that name a zone are read. With None, each is read on its own."""
     earliest: int = EARLIEST_YEAR
     """The first year of two digits that lies before 2000."""
 
@@ -164,7 +164,7 @@ class Date(Quantity, Conventional):
         return "a Unix time" if self.unix else f"a date{order}"
 
     def shift(self, now: np.ndarray, then: np.ndarray) -> str | None:
-        """Later dates are what new rows have, so they are no drift."""
+        """Always None: new rows have later dates, so those are no drift."""
         return None
 
     # The ONNX file takes dates as Unix seconds.

@@ -20,7 +20,7 @@ from lightning_bsbs.read.values import (
 
 @dataclass
 class Duration(Quantity):
-    """A time of day is the duration since midnight."""
+    """A column of durations. A time of day counts as the duration since midnight."""
 
     minutes_first: bool = False
     unit: float | None = None

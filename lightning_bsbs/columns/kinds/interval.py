@@ -20,7 +20,7 @@ from lightning_bsbs.read.values import Parsed, parse_numbers
 
 @dataclass(kw_only=True)
 class Interval(Quantity):
-    """Such as the days from a booking to its appointment. Unlike either date, it means the same in later rows."""
+    """The days between two dates, as from booking to visit. Unlike a date, it means the same in later rows."""
 
     start: Date
     end: Date

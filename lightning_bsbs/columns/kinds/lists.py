@@ -31,9 +31,9 @@ NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 @dataclass
 class Lists(Column, Exportable):
-    """Tags give a yes or no for each of the commonest. Numbers give their `SUMMARIES`, or a vector its own items.
+    """A column of lists. Tags give a flag each; numbers their `SUMMARIES`, or at a fixed length their items.
 
-    Each also gives its length. Of a longer list, the first `MOST_ITEMS` count.
+    Every list also gives its length. Of a longer list, the first `MOST_ITEMS` count.
     """
 
     longest: int

@@ -37,7 +37,7 @@ from lightning_bsbs.read.values import (
 )
 
 LARGEST_SHARE = 5
-"""A column of larger numbers holds no shares, so 12% there is unlikely to mean 0.12."""
+"""The largest value in a column of shares. Among larger numbers, 12% is unlikely to mean 0.12."""
 ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|index|row|no|nr|number)$|^id[^a-z])|[a-z](ID|Id|Number)$|^Unnamed: \d+$")
 
 
@@ -79,7 +79,7 @@ class Number(Quantity, Conventional):
         among = len(cells) if stands_for is None else stands_for.sum()
         if not number.unit and _is_row_id(number.name, parsed.values, among):
             return left_out(cells, "a row ID")
-        number.marks, number.signs = _marks(cells, parsed.values, reading), _signs(cells)
+        number.marks, number.signs = _separators(cells, parsed.values, reading), _signs(cells)
         column = number.scaled_to(cells, parsed)
         if column is number and (codes := number._blurred(parsed.values, context.options)):
             # In a sample of a long table rare rows were likelier to be drawn, so repeating would tell the class.
@@ -110,7 +110,7 @@ class Number(Quantity, Conventional):
             yield pd.Index(self.codes).get_indexer(self.parse(cells, options.reading).values) + 1
 
     def _measures(self, cells: pd.Series, parsed: Parsed) -> bool:
-        """A few values such as 0, 1, 2 and 3+ are categories. Many numbers among few words are a measurement."""
+        """Whether the cells are a measurement: many numbers among few words. 0, 1, 2 and 3+ are categories."""
         different, words = pd.Series(parsed.values).nunique(), cells[parsed.strays].nunique()
         if not words:
             return different > FEW_NUMBERS or not matches(distinct(cells)[1], r"[<>≤≥].*|.*\d[+A-Za-z]").any()
@@ -169,7 +169,7 @@ class Number(Quantity, Conventional):
         return {code_of(self.name): lookup_of(self, [float(code) for code in self.codes])} if self.codes else {}
 
 
-def _marks(cells: pd.Series, values: np.ndarray, reading: Reading) -> str:
+def _separators(cells: pd.Series, values: np.ndarray, reading: Reading) -> str:
     """The decimal mark by which the column was read and then the other one, as far as its cells or its file tell."""
     of_file = cells.attrs.get("marks", {})
     if mark := reading.decimal or shown_mark(cells) or of_file.get("usual"):

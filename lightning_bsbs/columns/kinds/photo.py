@@ -44,7 +44,7 @@ from lightning_bsbs.read.reading import Reading
 DEFAULT = "facebook/dinov2-small"
 SIDES = {"fast": 112, "normal": 196, "best": 252}
 MOST_ON_A_CPU = 20_000
-"""With more images than this, a CPU gets them at the fast size."""
+"""The most images that a CPU encodes at the size for their effort. More get the fast size."""
 SHAPES = [(4 / 3) ** step for step in range(-4, 5)]
 """Widths over heights. An image takes the nearest, and is padded to it."""
 

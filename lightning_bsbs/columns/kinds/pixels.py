@@ -54,7 +54,7 @@ class Pixels(Standalone, Identifying, ExportableImage):
 
     @classmethod
     def is_picture(cls, context: FitContext) -> bool:
-        """Where the user asks for no encoder or for augmentation, and else for tiny grey images."""
+        """Whether to learn from pixels: if the user asks for no encoder or to augment, or for tiny grey images."""
         options, files = context.options, _some(context.table.images, 50)
         if context.needs.encoders:
             return context.needs.refuses_encoders

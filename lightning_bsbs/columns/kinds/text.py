@@ -23,7 +23,7 @@ from lightning_bsbs.read.values import has_string_dtype, sample
 from lightning_bsbs.support.cache import remember
 
 BUCKETS = 2**19
-FITTED_BYTES, BLOCK_BYTES = 2**23, 2**21
+FITTED_BYTES, BATCH_BYTES = 2**23, 2**21
 METHOD = "word and character n-grams"
 
 
@@ -37,7 +37,7 @@ class Text(Dense):
     grams: Tensor
     """The hashes of the n-grams that count."""
     rarity: Tensor
-    """Their inverse document frequencies."""
+    """The inverse document frequency of each of the `grams`."""
     projection: Projection
 
     kind = "text"
@@ -85,7 +85,7 @@ class Text(Dense):
 
     def encode(self, cells: pd.Series, options: DataOptions) -> Iterator[np.ndarray]:
         texts, x = np.array(texts_of(cells), object), np.empty((len(cells), self.width), np.float32)
-        for rows in np.array_split(np.arange(len(x)), min(len(x), 1 + sum(map(len, texts)) // BLOCK_BYTES)):
+        for rows in np.array_split(np.arange(len(x)), min(len(x), 1 + sum(map(len, texts)) // BATCH_BYTES)):
             x[rows] = self.projection(_weighted(_count(texts[rows].tolist()), self.grams.numpy(), self.rarity.numpy()))
         yield x
 

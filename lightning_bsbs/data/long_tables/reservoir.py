@@ -17,17 +17,18 @@ from lightning_bsbs.target.target import Target
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 1_000_000, 50_000_000, 250_000
 HASHED_COLUMNS, HEAD_ROWS = 8, 5000
 COUNTERS, VARIED = 2**26, 1e-10
-"""A table is varied if two of its rows are less likely than that to be equal by chance."""
+"""The size of the table of hash counts; and the chance of two equal rows below which a table counts as varied."""
 SHARED_FATE, SHARED_FATE_IF_VARIED = 4, 250
-"""So many equal rows are kept or passed over together, so that copies can be found. Further ones go one by one."""
+"""How many equal rows are kept or dropped together, so that copies can be found. Further ones go one by one."""
 
 
 def capacity(table: Table) -> int:
+    """The most rows of such a table that a fit holds in memory."""
     return min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // max(1, table.frame.shape[1])))
 
 
 def sample_of(chunks: Iterator[Table], options: DataOptions) -> Table:
-    """All the rows if they fit. Which rows are drawn depends on their content and place, not on the chunks."""
+    """One table of all the rows if they fit, or else of a weighted sample, which does not depend on the chunks."""
     first: list[Table] = []
     for chunk in chunks:
         first.append(chunk)
@@ -40,7 +41,7 @@ def sample_of(chunks: Iterator[Table], options: DataOptions) -> Table:
 
 
 class Reservoir:
-    """Each row has a number from 0 to 1, and stays while that is below its chance. Chances only ever fall."""
+    """A sample of a stream of rows. Each has a number from 0 to 1, and stays while that is below its falling chance."""
 
     def __init__(self, first: Table, options: DataOptions) -> None:
         head = first.frame[:HEAD_ROWS]
@@ -92,12 +93,12 @@ class Reservoir:
         return (chunk if len(kept) == len(chunk) else chunk.take(kept)), numbers[kept], classes[kept]
 
     def _chances(self, chunk: Table, classes: np.ndarray) -> np.ndarray:
-        """Half of a large class's room goes by its rows' weights, so that a heavy row is never lost."""
-        level, counts = _level(self.counts, self.capacity), self.counts[classes]
+        """Each row's chance to stay. Half of a large class's room goes by weight, so that no heavy row is lost."""
+        cap, counts = _class_cap(self.counts, self.capacity), self.counts[classes]
         shares = 1 / counts
         if chunk.weights is not None:
             shares = (shares + chunk.weights / self.weights[classes].clip(1e-300)) / 2
-        return np.where(counts <= level, 1, (level * shares).clip(max=1))
+        return np.where(counts <= cap, 1, (cap * shares).clip(max=1))
 
     def _classes(self, chunk: Table) -> np.ndarray:
         codes, keys = spellings(chunk.target_values())
@@ -122,7 +123,7 @@ class Reservoir:
 
 
 def _codes(column: pd.Series) -> np.ndarray:
-    """The same for equal cells, in any chunk. Numbers count as far as float32 does, since formats round them."""
+    """A number for each cell, equal for equal cells in any chunk. Numbers count as float32: formats round them."""
     if column.dtype.kind in "iuf":
         with np.errstate(over="ignore"):
             return np.nan_to_num(column.to_numpy(np.float32, na_value=np.nan), nan=0.5).view(np.uint32)
@@ -132,8 +133,8 @@ def _codes(column: pd.Series) -> np.ndarray:
     return np.append(pd.util.hash_array(np.asarray(cells.astype(str), object), categorize=False), np.uint64(0))[codes]
 
 
-def _level(counts: np.ndarray, total: int) -> float:
+def _class_cap(counts: np.ndarray, total: int) -> float:
     """The most rows of one class, such that all classes together have the `total`."""
     ordered = np.sort(counts)
-    levels = (total - np.cumsum(ordered) + ordered) / np.arange(len(ordered), 0, -1)
-    return float(next(iter(levels[levels < ordered]), np.inf))
+    caps = (total - np.cumsum(ordered) + ordered) / np.arange(len(ordered), 0, -1)
+    return float(next(iter(caps[caps < ordered]), np.inf))

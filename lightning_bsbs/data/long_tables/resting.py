@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 from lightning_bsbs.data.rows import Rows
 
 FROM_ROWS = 100_000
-"""Of the commonest class. With fewer, there is little time to save."""
+"""The fewest rows of the commonest class at which some rest. With fewer, there is little time to save."""
 FEWEST_KEPT, USUALLY_KEPT, TO_A_RARE_ROW = 30_000, 100_000, 10
 PILOT_ROWS = 15_000
 FLOOR = 0.3
-"""Beside the mean hardness. It caps the weight of a row that the pilot wrongly takes for easy."""
+"""What is added to each row's relative hardness. It caps the weight of a row that is wrongly taken for easy."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Pilot:
 
     @classmethod
     def fit(cls, part: Rows, seed: int) -> Self | None:
-        """None where resting would not pay."""
+        """A pilot fitted on these rows, or None where resting would not pay."""
         rows = np.random.default_rng(seed).permutation(part.order)
         other = part.y[rows] != (common := int(np.bincount(part.y[rows]).argmax()))
         if not (part.in_memory and part.width and _kept(other)):
@@ -45,8 +45,8 @@ class Pilot:
         if not (kept := _kept(other)):
             return factors
         rows, weights = part.order[~other], part.truth().weights[~other]
-        blocks = np.array_split(rows, 1 + len(rows) * part.matrix.shape[1] // 2**22)
-        hardness = np.concatenate([self.trees.predict_proba(part.matrix[block])[:, 1] for block in blocks])
+        batches = np.array_split(rows, 1 + len(rows) * part.matrix.shape[1] // 2**22)
+        hardness = np.concatenate([self.trees.predict_proba(part.matrix[batch])[:, 1] for batch in batches])
         chances = _chances((hardness / hardness.mean() + FLOOR) * weights, kept)
         # At even steps along the rows in order of their chance, which is steadier than a coin for each.
         order = np.argsort(chances, kind="stable")
@@ -69,7 +69,7 @@ def _kept(other: np.ndarray) -> int:
 
 
 def _chances(sizes: np.ndarray, total: int) -> np.ndarray:
-    """In proportion to the sizes, at most 1, and adding up to about the total."""
+    """Chances in proportion to the sizes, each at most 1, which add up to about the total."""
     chances = sizes * (total / sizes.sum())
     for _ in range(5):
         sure = chances >= 1

@@ -15,7 +15,7 @@ class Subsample:
     """The rows that are left of a long table, each of which stands for some of those that are not."""
 
     rows: int
-    """Of the whole table."""
+    """The number of rows in the whole table."""
     places: np.ndarray
     stands_for: np.ndarray
 

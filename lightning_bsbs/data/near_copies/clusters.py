@@ -8,18 +8,18 @@ from torch import Tensor
 
 NEIGHBOURS = 16
 APART, FAR_APART = 0.85, 0.6
-"""A clump's longest link is at most such a share of its distance to anything else."""
+"""A cluster's longest link is at most such a share of its distance to anything else."""
 FEW, CLOSE, TIGHT = 12, 0.7, 0.4
-"""As a share of the usual distance, a clump of `FEW` has `CLOSE` links, and a larger one `TIGHT` ones."""
+"""As a share of the usual distance, a cluster of `FEW` has `CLOSE` links, and a larger one `TIGHT` ones."""
 ALL_PAIRS, CELL, ROUNDS = 8192, 256, 4
 """Of more vectors than `ALL_PAIRS`, only those that share a cell in some round are compared."""
 
 
 def clusters(vectors: np.ndarray, most: int, apart: float = APART) -> np.ndarray:
-    """For each vector, the index of one in its clump, or else its own. No clump has over `most` vectors.
+    """For each vector, the index of one in its cluster, or else its own. No cluster has over `most` vectors.
 
-    The clusters are the largest clusters of single linkage that are both tight and apart. Distances are those between
-    directions from the mean, so they grow where all vectors are alike. A continuum has no gap, and is no clump.
+    The clusters are the largest ones of single linkage that are both tight and apart. Distances are those between
+    directions from the mean, so they grow where all vectors are alike. A continuum has no gap, and is no cluster.
     """
     count = len(vectors)
     found = np.arange(count)
@@ -60,7 +60,7 @@ def _spanning_tree(points: Tensor) -> Iterator[tuple[float, int, int]]:
 
 
 def _neighbours(points: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """The lengths and ends of the links from each unit vector to its nearest ones, block by block."""
+    """The lengths and ends of the links from each unit vector to its nearest ones, batch by batch."""
     for cell in _cells(points):
         own = points[cell]
         for rows in cell.split(1 + 2**24 // len(cell)):
@@ -77,5 +77,5 @@ def _cells(points: Tensor) -> Iterator[Tensor]:
     rng = np.random.default_rng(0)
     for _ in range(ROUNDS):
         centres = points[rng.choice(len(points), min(1024, len(points) // CELL), replace=False)]
-        nearest = torch.cat([(block @ centres.T).argmax(1) for block in points.split(8192)])
+        nearest = torch.cat([(batch @ centres.T).argmax(1) for batch in points.split(8192)])
         yield from nearest.argsort(stable=True).split(nearest.unique(return_counts=True)[1].tolist())

@@ -31,9 +31,9 @@ class View(NamedTuple):
     """One way to compare rows."""
 
     vectors: np.ndarray
-    """One for each distinct image or text."""
+    """A vector for each distinct image or text."""
     codes: np.ndarray
-    """Which of them each row has, or -1 where the row is tied to none."""
+    """The index of each row's vector, or -1 where the row is tied to none."""
     ties_equals: bool
     """Whether rows with the same image or text are tied even if nothing else is like it."""
 
@@ -44,7 +44,7 @@ def with_near_copies(table: Table, options: DataOptions, needs: Needs, earlier: 
     Rows in time stay as they are: later rows that resemble earlier ones are what the model will meet.
 
     Args:
-        earlier: That of a model that trains on, so that the same sets are found again.
+        earlier: The encoder of a model whose training continues, so that the same sets are found again.
     """
     texts = _text_columns(table, options, needs)
     if table.times is not None or table.preset is not None or not (texts or table.kind == "images"):
@@ -76,7 +76,7 @@ def with_near_copies(table: Table, options: DataOptions, needs: Needs, earlier: 
 
 
 def _grouped(views: list[View], units: np.ndarray, y: np.ndarray, apart: float) -> np.ndarray:
-    """Each row's unit once near copies are joined. A clump that is much of a class is how that class looks."""
+    """Each row's unit once near copies are joined. A cluster that is much of a class is how that class looks."""
     groups = _joined(views, units, max(FEW, len(y) // FOLDS), apart)
     if (large := _in_scarce_classes(groups, y) & (np.bincount(groups)[groups] > FEW)).any():
         groups = _split_up(groups, large, _joined(views, units, FEW, apart), units)
@@ -86,12 +86,12 @@ def _grouped(views: list[View], units: np.ndarray, y: np.ndarray, apart: float) 
 
 
 def _in_scarce_classes(groups: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Marks the rows of classes that have too few groups to reach every fold."""
+    """A mask of the rows of classes that have too few groups to reach every fold."""
     return pd.Series(groups).groupby(y).transform("nunique").to_numpy() < FOLDS
 
 
 def _split_up(groups: np.ndarray, marked: np.ndarray, smaller: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """With the groups of the `marked` rows replaced by the `smaller` ones. Each is named by its first unit."""
+    """The groups, with those of the `marked` rows replaced by the `smaller` ones. Each is named by its first unit."""
     keys = np.where(np.isin(groups, groups[marked]), -1 - smaller, groups)
     return pd.Series(units).groupby(keys).transform("min").to_numpy()
 
@@ -116,7 +116,7 @@ def _joined(views: list[View], units: np.ndarray, most: int, apart: float) -> np
 
 
 def _image_views(table: Table, options: DataOptions, needs: Needs, earlier: Encoder | None) -> Iterator[View]:
-    """Thumbnails find other exposures and mirrored images, and the encoder's vectors find crops and other angles."""
+    """Ways to compare images: thumbnails for other exposures and mirrors, embeddings for crops and other angles."""
     originals = image_hashes.originals(image_hashes.perceptual_hashes(table.images, gain_for(table.images)))
     placeholder = (table.frame.shape[1] > 1) & is_placeholder(np.bincount(originals))[originals]
     codes, distinct = pd.factorize(np.where(placeholder, np.nan, originals))
