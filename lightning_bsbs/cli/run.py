@@ -16,12 +16,15 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_bsbs import specs
 from lightning_bsbs.cli.parser import Parser, typed
-from lightning_bsbs.cli.predict import add_output, check_output
+from lightning_bsbs.cli.predict import add_output, check_output, write
 from lightning_bsbs.cli.results import FitResults, Predictions, Results
 from lightning_bsbs.cli.run_folder import Checkpoints, requeued, run_folder
+from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.migrations.configs import accept_format_1, migrate_config
 from lightning_bsbs.model.checkpoint import read_checkpoint
+from lightning_bsbs.model.loading import load
+from lightning_bsbs.model.predicting import judged
 from lightning_bsbs.read.image_files import split_folders
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.training.best import BestEpoch
@@ -55,7 +58,7 @@ def main(command: str, args: list[str]) -> int:
     config = _parse(parser, command, args)
     format_1 = migrate_config(config)
     try:
-        _run(command, parser, config)
+        _run(command, parser, config, args)
     except MisconfigurationException as error:
         raise UsageError(str(error)) from error
     except NoEffect as idle:
@@ -66,7 +69,7 @@ def main(command: str, args: list[str]) -> int:
     return 0
 
 
-def _run(command: str, parser: Parser, config: Any) -> None:
+def _run(command: str, parser: Parser, config: Any, args: list[str]) -> None:
     """Build the data module and the model from the config, and run the command on a Trainer."""
     if config.seed_everything is not False:
         config.seed_everything = seed_everything(
@@ -77,6 +80,12 @@ def _run(command: str, parser: Parser, config: Any) -> None:
     model = ImbalancedClassifier(**made.model, optimizer=made.optimizer, lr_scheduler=made.lr_scheduler)
     options = vars(made.trainer).copy()
     warnings.filterwarnings("ignore", "The aim .* is out of reach")  # the results say so
+    if command == "predict" and not _needs_trainer(options, args):
+        data.reasons = config.reasons
+        predictor = load(config.ckpt_path, made.model.net, "cpu" if options["accelerator"] == "cpu" else "auto")
+        predictor = predictor.aiming(made.model.aim, made.model.costs)
+        write(predictor, judged(predictor, to_predict(data), data), config.output, config.reasons)
+        return
     if command == "predict":
         options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
         options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output, config.reasons)]
@@ -95,6 +104,12 @@ def _run(command: str, parser: Parser, config: Any) -> None:
             trainer = make_trainer(**options | {"enable_checkpointing": False})
             score = trainer.test if command == "test" else trainer.validate
             score(model, datamodule=data, ckpt_path=config.ckpt_path, verbose=False)
+
+
+def _needs_trainer(options: dict[str, Any], args: list[str]) -> bool:
+    """Whether `predict` is to run on a Trainer, which holds the whole file: for callbacks, or in several processes."""
+    launched = options["num_nodes"] > 1 or "WORLD_SIZE" in os.environ or "SLURM_NTASKS" in os.environ
+    return bool(launched or options["callbacks"] or any(arg.startswith("--trainer") for arg in args))
 
 
 def _fit(

@@ -122,9 +122,10 @@ def _slot(name: str, kind: int, *shape: int) -> onnx.ValueInfoProto:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

@@ -120,7 +120,7 @@ class Calibrator:
     def aiming(self, aim: Aim, costs: np.ndarray | None) -> Self:
         """A copy whose decision rule is tuned for another aim."""
         calibrator = replace(self, aim=aim, costs=costs)
-        if aim == self.aim:
+        if aim == self.aim and (self.held is None or np.array_equal(costs, self.costs)):
             return calibrator
         if self.held is not None:
             return calibrator._tuned(calibrator._cross_fitted(self.held.log_probs, self.held.truth))

@@ -14,6 +14,7 @@ from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.data.near_copies import sketches
 from lightning_bsbs.data.near_copies.clusters import APART, FAR_APART, FEW, clusters
 from lightning_bsbs.data.sources import read_labels
+from lightning_bsbs.nets.base import FOLDS
 from lightning_bsbs.read import image_hashes
 from lightning_bsbs.read.image_files import gain_for
 from lightning_bsbs.read.image_hashes import is_placeholder
@@ -23,7 +24,7 @@ from lightning_bsbs.read.table import Table
 from lightning_bsbs.read.text import texts_of
 from lightning_bsbs.support.processes import on_rank_zero
 
-FOLDS, CHAINED = 5, 1 / 50
+CHAINED = 1 / 50
 """No group outgrows a fold, and sets that only overlap are chained into no more than this share of the rows."""
 
 
