@@ -1,6 +1,7 @@
 """The default recipe for tables as a scikit-learn estimator."""
 
 from dataclasses import replace
+from itertools import count
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -18,6 +19,7 @@ from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.read.frames import as_frame, is_frame
 from lightning_bsbs.read.lazy import refuse_lazy
+from lightning_bsbs.read.options import ArraySource
 from lightning_bsbs.read.text import is_prose
 from lightning_bsbs.target.decision import Aim
 from lightning_bsbs.target.target import Target
@@ -48,6 +50,9 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         random_state: Seeds the split, the weights and the plans.
         encoder: As in `ImbalancedClassifier`.
         text: As in `ImbalancedDataModule`.
+        time: As in `ImbalancedDataModule`.
+        entity: As in `ImbalancedDataModule`. The estimator remembers the training rows as the history of new ones.
+        delay: As in `ImbalancedDataModule`.
 
     Attributes:
         model_: The trained predictor.
@@ -70,11 +75,15 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         mix: Any = None,
         encoder: Any = None,
         text: Any = None,
+        time: str | None = None,
+        entity: Any = None,
+        delay: float | str | None = None,
     ) -> None:
         self.effort, self.aim, self.costs, self.positive = effort, aim, costs, positive
         self.resampler, self.loss, self.members, self.k = resampler, loss, members, k
         self.max_epochs, self.accelerator, self.random_state = max_epochs, accelerator, random_state
         self.mix, self.encoder, self.text = mix, encoder, text
+        self.time, self.entity, self.delay = time, entity, delay
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
@@ -100,6 +109,9 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             positive=None if self.positive is None else target.index(self.positive, "positive"),
             mix=mix,
             text=self.text,
+            time=self.time,
+            entity=self.entity,
+            delay=self.delay,
             resampler=self.resampler,
             seed=self._seed(),
             cache=False,
@@ -117,17 +129,20 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             fit(model, data, BSBSCallback(self.k), BestEpoch(), **options)
         self.model_, val = replace(model.predictor.alone(), accelerator=self.accelerator or "auto"), data.prepared.val
         self.model_.place(data)
+        self._history = data.prepared.past
         self.validation_ = val and self.model_.assess(val)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        predictions = self._predict(self._model(), X).prediction.to_numpy()
+    def predict(self, X: Any, history: tuple[Any, Any] | None = None) -> np.ndarray:
+        """Each row's class. With an `entity`, a `history` of `(X, y)` takes the place of the training rows."""
+        predictions = self._predict(self._model(), X, history).prediction.to_numpy()
         return self.classes_[predictions]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, history: tuple[Any, Any] | None = None) -> np.ndarray:
+        """Each row's probabilities, in the order of `classes_`. `history` is as in `predict`."""
         model = self._model()  # probabilities need no aim, and one such as top:100 would refuse few rows
         return (
-            self._predict(replace(model, calibrator=replace(model.calibrator, aim=Aim("argmax"))), X)
+            self._predict(replace(model, calibrator=replace(model.calibrator, aim=Aim("argmax"))), X, history)
             .iloc[:, 1:]
             .to_numpy(copy=True)
         )
@@ -153,17 +168,22 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return replace(self.model_, accelerator=self.accelerator or "auto")
 
-    def _predict(self, model: Predictor, X: Any) -> pd.DataFrame:
+    def _predict(self, model: Predictor, X: Any, history: tuple[Any, Any] | None) -> pd.DataFrame:
+        earlier: Any = self._history
+        if history is not None:
+            codes = pd.Series(np.asarray(history[1])).map(dict(zip(self.classes_, count(), strict=False)))
+            earlier = ArraySource(self._rows(model, history[0]), codes.to_numpy(float))
+        return model.predict(self._rows(model, X), history=earlier)
+
+    def _rows(self, model: Predictor, X: Any) -> Any:
+        """`X` in the form that the model was trained on."""
         X = _as_column(X)
         if model.fitted is None or model.fitted.encoder.reads != "table":
-            return model.predict(self._checked(X, reset=False))
+            return self._checked(X, reset=False)
         if is_frame(X):
-            return model.predict(
-                validate_data(self, as_frame(X), reset=False, skip_check_array=True).reset_index(drop=True)
-            )
+            return validate_data(self, as_frame(X), reset=False, skip_check_array=True).reset_index(drop=True)
         X = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
-        names = getattr(self, "_columns", getattr(self, "feature_names_in_", None))
-        return model.predict(pd.DataFrame(X, columns=names).infer_objects())
+        return pd.DataFrame(X, columns=self._columns).infer_objects()
 
     def _seed(self) -> int:
         """An integer is the seed of `bsbs fit`. NumPy's global generator is left alone."""

@@ -15,6 +15,7 @@ import pytest
 from lightning_bsbs import predict
 from tests.columns.test_images import draw
 from tests.encoders import messages
+from tests.history.logs import payments
 from tests.kit import ROOT, bsbs, free_port, start, table
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -31,6 +32,10 @@ def make_files():
         frame.assign(household=np.arange(200) // 3, joined=pd.date_range("2024-01-01", periods=200)).to_csv(
             name, index=False
         )
+    log = payments(4000)
+    logs = {"payments": log[:3000], "today": log[3000:3100], "grown": log[:3400], "latest": log[3400:]}
+    for name, rows in logs.items():
+        rows.to_csv(f"{name}.csv", index=False)
     messages().to_csv("messages.csv", index=False)
     files = sorted(draw("photos").rglob("*.*"))
     draw("new_photos", seed=1)

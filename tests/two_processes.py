@@ -23,6 +23,7 @@ SET_UPS = {
     "bagging": ({"ensemble": "EasyEnsemble"}, {}, {"rule": "ClassBalanced"}),
     "submodular": ({}, {}, {"rule": "Submodular"}),
     "in time": ({"members": 5}, {"time": "day"}, {"k": 0.1}),
+    "history": ({"net": "MLP"}, {"time": "day", "entity": "shop", "delay": 2}, {"k": 0.1}),
     "weights": ({}, {"weights": 1 + np.arange(103) % 3}, {"k": 0}),
 }
 
@@ -31,12 +32,13 @@ def set_up(name, batch_size, **processes):
     """The probabilities and validation metrics of a run in float64."""
     model, data, selection = SET_UPS[name]
     x, y = skewed(103, (0.75, 0.25))
-    model = ImbalancedClassifier(small_net(), lr=0.01, **model)
+    model = ImbalancedClassifier(**{"net": small_net(), "lr": 0.01, **model})
     fitter = trainer(BSBSCallback(**selection), max_epochs=4, precision="64-true", **processes)
     x = pd.DataFrame(x).add_prefix("x").assign(day=range(103)) if "time" in data else x
+    x = x.assign(shop=np.arange(103) % 7) if "entity" in data else x
     fitter.fit(model, ImbalancedDataModule.from_arrays(x, y, batch_size=batch_size, seed=3, **data))
     metrics = {name: value.item() for name, value in fitter.callback_metrics.items() if name.startswith("val/")}
-    return predict(model, x).p_1.tolist(), metrics
+    return predict(model, x, history="none" if "entity" in data else None).p_1.tolist(), metrics
 
 
 def own_loader(*callbacks, ckpt_path=None, **processes):

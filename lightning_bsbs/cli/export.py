@@ -24,9 +24,10 @@ def main(args: list[str]) -> int:
 
     output = Path(config.output).expanduser()
     require(output.suffix.lower() == ".onnx" and not output.is_dir(), "--output", config.output, "a .onnx file")
-    if output.exists() and not config.overwrite:
-        raise UsageError(f"--output {output} exists already. Name another file, or add --overwrite true.")
     predictor = load(config.ckpt_path, parser.instantiate(config).model.net)
+    for file in [output, *[output.with_suffix(".py")] * predictor.known_data.reads_history]:
+        if file.exists() and not config.overwrite:
+            raise UsageError(f"--output {file} exists already. Name another file, or add --overwrite true.")
     predictor = predictor.aiming(config.model.aim, config.model.costs).at_mix(config.mix)
     print(export(predictor, output), *filter(None, [predictor.calibrator.shortfall]), sep="\n")
     return 0

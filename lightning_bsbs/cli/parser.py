@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser
 from lightning_bsbs.errors import UsageError, suggest
 from lightning_bsbs.read.options import ROLES
 
-COLUMN_LISTS = [f"--data.{name}" for name in ("drop", "categorical", "text", "slices", "carry")]
+COLUMN_LISTS = [f"--data.{name}" for name in ("drop", "categorical", "text", "slices", "carry", "entity")]
 ONE_COLUMN = [f"--data.{name}" for name in ROLES]
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, checkout

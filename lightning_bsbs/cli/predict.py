@@ -59,6 +59,7 @@ def check_output(config: Any) -> None:
         config.data.path,
         config.data.val_path,
         config.data.test_path,
+        config.data.history,
         *(config.get("config") or ()),
     )
     inputs = [path for name in named if name is not None and is_table(path := Path(str(name)).expanduser())]

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_bsbs import specs
+from lightning_bsbs.cli.against import compare_checkpoints
 from lightning_bsbs.cli.parser import Parser, typed
 from lightning_bsbs.cli.predict import add_output, check_output, write
 from lightning_bsbs.cli.results import FitResults, Predictions, Results
@@ -40,14 +41,14 @@ TRAINING = (
         for name in ("members", "loss", "ensemble", "effort", "encoder", "lr", "weight_decay", "calibrate")
     ),
     *(f"data.{name}" for name in ("resampler", "interpolate", "augment", "image_size", "drop", "categorical", "text")),
-    *(f"data.{name}" for name in ("positive", "time", "gap", "val_size", "test_size")),
+    *(f"data.{name}" for name in ("positive", "time", "gap", "entity", "delay", "val_size", "test_size")),
 )
 """The options that only `fit` reads."""
 IGNORED = {
-    "fit": ("output", "overwrite", "reasons", "data.carry"),
-    "validate": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
+    "fit": ("against", "output", "overwrite", "reasons", "data.carry"),
+    "validate": ("against", "output", "overwrite", "reasons", "data.carry", *TRAINING),
     "test": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
-    "predict": ("data.slices", "data.group", "data.weight", *TRAINING),
+    "predict": ("against", "data.slices", "data.group", "data.weight", *TRAINING),
 }
 """For each command, the options that it refuses on the command line. In a config they are passed over."""
 
@@ -91,6 +92,9 @@ def _run(command: str, parser: Parser, config: Any, args: list[str]) -> None:
         options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output, config.reasons)]
         data.reasons = config.reasons
         make_trainer(**options).predict(model, data, return_predictions=False, ckpt_path=config.ckpt_path)
+        return
+    if command == "test" and config.against:
+        compare_checkpoints(config.ckpt_path, config.against, data, made.model)
         return
     root = options["default_root_dir"] or Path.cwd()
     resumed = requeued(root, text) if command == "fit" else None
@@ -144,6 +148,9 @@ def _parser(command: str) -> Parser:
     )
     parser.add_argument("--optimizer", type=Callable[[Iterable], Optimizer] | None, help="fit: in place of AdamW.")
     parser.add_argument("--lr_scheduler", type=Callable[[Optimizer], LRScheduler] | None, help="fit: one of torch's.")
+    parser.add_argument(
+        "--against", type=str | None, help="test: another checkpoint, to compare with on the same rows."
+    )
     parser.add_mix()
     add_output(parser)
     parser.add_class_arguments(ImbalancedDataModule, "data", skip={"mix"}, instantiate=False)

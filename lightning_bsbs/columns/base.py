@@ -67,7 +67,7 @@ class Column(ABC):
         """The names of the table's columns that it reads."""
         return [self.name]
 
-    def cells_in(self, found: Mapping[str, pd.Series], reading: Reading) -> pd.Series:
+    def cells_in(self, table: Table, found: Mapping[str, pd.Series], reading: Reading) -> Any:
         """The cells to encode, from the table's columns that were `found` for its `inputs`."""
         return found[self.name]
 
@@ -84,6 +84,12 @@ class Column(ABC):
     def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
         """How its `new` features differ from the `usual` ones, as the end of a sentence. None if they hardly do."""
         return None
+
+    def reason(self, cell: Any) -> str:
+        """What a row's cell is, as a reason for its prediction."""
+        if pd.api.types.is_scalar(cell) and (pd.isna(cell) or cell == ""):
+            return f"{self.name} is empty"
+        return f"{self.name} = {short(cell)}"
 
     def without_words(self, cell: object) -> tuple[list[str], np.ndarray] | None:
         """For a reason that names words: some of the cell's words, and its features without each."""
@@ -178,6 +184,12 @@ class Identifying(ABC):
     @abstractmethod
     def identities(self, cells: Any) -> np.ndarray:
         """A hash or a perceptual hash for each cell. There are none where that would load a whole dataset."""
+
+
+def short(cell: object) -> str:
+    """A cell as one line of at most 60 characters."""
+    text = f"{cell:.10g}" if isinstance(cell, float) else " ".join(str(cell).encode(errors="replace").decode().split())
+    return text if len(text) <= 60 else f"...{text[-57:]}"
 
 
 def counted(count: int | np.integer, noun: str) -> str:

@@ -26,7 +26,7 @@ class FitContext:
     @property
     def time_column(self) -> str | None:
         """The column that dates the rows. A network of a fixed width gets no features from that role."""
-        return self.table.time_column if self.needs.is_flexible else None
+        return self.table.time_column if self.needs.is_flexible or self.needs.plain else None
 
     @property
     def id_columns(self) -> tuple[str, ...]:
@@ -36,12 +36,12 @@ class FitContext:
     def dropped(self) -> set[str]:
         """The columns to leave out: those in --data.drop, and the named time under a network of a fixed width."""
         untimed = "time" in self.options.roles and not self.needs.is_flexible and self.table.time_column
-        return self._named("drop") | ({untimed} if untimed else set())
+        return self._named("drop") | set(self.table.no_features) | ({untimed} if untimed else set())
 
     @cached_property
     def categorical(self) -> set[str]:
-        """The columns in --data.categorical."""
-        return self._named("categorical")
+        """The columns in --data.categorical, and the entities, whose numbers are names."""
+        return self._named("categorical") | self._named("entity") - self.dropped
 
     @cached_property
     def text(self) -> set[str]:

@@ -75,10 +75,7 @@ class Encoder:
         if self.standalone:
             return [(self.standalone, table.frame[table.image_column] if table.image_column else table.array)]
         found, used = self._find(table.without_images), [one for one in self.columns if one.cardinalities]
-        return [
-            (one, one.cells_in(found, reading) if one.inputs else table.frame[table.image_column])
-            for one in as_written(used, found)
-        ]
+        return [(one, one.cells_in(table, found, reading)) for one in as_written(used, found)]
 
     def encode(self, bound: Bound, options: DataOptions, wanted: np.ndarray | None = None) -> np.ndarray | None:
         """The features, or None where they are loaded batch by batch.
@@ -119,9 +116,13 @@ class Encoder:
 
     def hashes(self, bound: Bound, features: np.ndarray | None) -> np.ndarray:
         """A hash of each row, which is the same on any machine."""
-        own = [hashes for column, cells in bound if (hashes := column.hashes(cells)) is not None]
-        plain = np.zeros(1, np.int64) if features is None else hashes_of(features[:, self.dense_width :])
-        return reduce(lambda so_far, hashes: 31 * so_far + hashes, own, plain)
+        own = [column.hashes(cells) for column, cells in bound]
+        if self.standalone:
+            return hashes_of(features) if own[0] is None else own[0]
+        places = sorted(at for hashes, some in zip(own, self.places, strict=True) if hashes is None for at in some)
+        run = slice(places[0], places[-1] + 1) if places and places[-1] - places[0] < len(places) else places
+        given = (hashes for hashes in own if hashes is not None)
+        return reduce(lambda so_far, hashes: 31 * so_far + hashes, given, hashes_of(np.asarray(features)[:, run]))
 
     def source_cells(self, bound: Bound) -> dict[str, pd.Series]:
         """The cells of each of the `sources`, as the user gave them."""
@@ -242,10 +243,11 @@ def wants_pixels(context: FitContext) -> bool:
     return not (plain_encoder(others, context.options).inputs or any(is_free_text(others[name]) for name in others))
 
 
-def plain_encoder(frame: pd.DataFrame, options: DataOptions) -> Encoder:
+def plain_encoder(frame: pd.DataFrame, options: DataOptions, time_column: str | None = None) -> Encoder:
     """An encoder of the frame's numbers, dates and categories, in which only the `options` for reading count."""
     reading = DataOptions(**{name: getattr(options, name) for name in READING})
-    return Encoder.fit(FitContext(Table(frame, pd.Series(frame.index)), reading, Needs()))
+    table = Table(frame, pd.Series(frame.index), time_column=time_column)
+    return Encoder.fit(FitContext(table, reading, Needs(plain=True)))
 
 
 def _fitted(cells: pd.Series, context: FitContext) -> Column:

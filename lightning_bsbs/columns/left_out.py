@@ -20,6 +20,8 @@ class LeftOut(Column):
 
     @classmethod
     def declared(cls, cells: pd.Series, context: FitContext) -> Column | None:
+        if cells.name in context.table.no_features:
+            return left_out(cells, "an entity, of which only the history counts")
         return left_out(cells, "named in --data.drop") if cells.name in context.dropped else None
 
     @classmethod

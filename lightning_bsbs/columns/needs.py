@@ -28,6 +28,8 @@ class Needs:
     """What needs all the rows of a long table in memory, if anything does."""
     rests: bool = False
     """Whether easy rows of a long table's commonest class may be left out, with the others standing for them."""
+    plain: bool = False
+    """Whether the rows are for a quick trial with trees, which reads no text."""
 
     @property
     def reads_photos(self) -> bool:

@@ -105,7 +105,7 @@ def compare(
     options.device = torch.device("cuda" if gpus else "cpu")
     table = with_near_copies(with_time(table, y, options), options, _needs(model, table, options))
     say(*table.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
-    splits: list[Any] = outer_folds(table, target, y, folds, options.gap, seeds[0]) if folds > 1 else [None]
+    splits: list[Any] = outer_folds(table, target, y, folds, table.gap(options.gap), seeds[0]) if folds > 1 else [None]
     shared = _encoder_for(model, table, options)
     in_memory = table.kind != "dataset" and not (table.image_column and shared.standalone)
     is_table = in_memory and (table.kind != "array" or table.array.ndim == 2)

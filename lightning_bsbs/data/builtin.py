@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, require, suggest
-from lightning_bsbs.read.source import ArraySource
+from lightning_bsbs.read.options import ArraySource
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.support.cache import cache_dir
 

@@ -8,6 +8,7 @@ import torch
 
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.data.record import TrainingRecord
+from lightning_bsbs.history.plan import HistoryPlan
 from lightning_bsbs.target.target import Target
 
 
@@ -24,10 +25,21 @@ class FittedData:
     """The features that are repeating IDs. Where the user named no group, the first gives the groups."""
     usual: np.ndarray
     """Made-up features with each column's usual values, against which new rows are compared and explained."""
+    history: HistoryPlan | None = None
+    """How the history columns are made, for a fit with entities."""
+
+    @property
+    def reads_history(self) -> bool:
+        """Whether any history column has helped, so that new rows need the earlier ones."""
+        return bool(self.history and self.history.families)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("encoder", "target", "record")}
-        return vars(self) | parts | {"usual": torch.from_numpy(self.usual)}
+        return (
+            vars(self)
+            | parts
+            | {"usual": torch.from_numpy(self.usual), "history": self.history and self.history.state_dict()}
+        )
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -38,4 +50,5 @@ class FittedData:
             state["roles"],
             state["id_columns"],
             state["usual"].cpu().numpy(),
+            HistoryPlan.from_state(state["history"]) if state.get("history") else None,
         )

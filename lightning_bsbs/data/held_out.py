@@ -1,6 +1,7 @@
 """The validation and test rows of a fit, at the real class mix."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lightning_bsbs.data.record import TrainingRecord
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.splits import TEST, layout_of
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.history.windows import Events
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.target.target import Target
 from lightning_bsbs.target.truth import Truth, evened_out, rarest
@@ -25,17 +27,23 @@ def held_out(
     options: DataOptions,
     earlier: FittedData | None,
     pilot: Pilot | None,
+    past: Events | None,
 ) -> tuple[FittedData, Rows | None, Rows | None]:
     """The fitted data, now with the real class mix and the validation rows' record; the validation and test rows.
 
     Args:
         whole: The rows of the training table.
         real: The classes of the rows that train or validate, without copies.
+        past: For a model with a history, the events of the training table.
     """
 
     def part(name: str, layout: np.ndarray) -> Rows | None:
         record = fitted.record
-        found = read_rows(sources[name], fitted, options) if name in sources else whole.only(layout, notes=())
+        if name in sources:
+            earlier = [past, *[sources.get("val")] * (name == "test")]
+            found = read_rows(sources[name], fitted, options, earlier=earlier)
+        else:
+            found = whole.only(layout, notes=())
         if not found.layout.size:
             return None
         if name in sources:
@@ -55,6 +63,17 @@ def held_out(
         val = pilot.thinned(val, fitted.record.seed) if pilot and own else val
     test = part("test", np.flatnonzero(fitted.record.split == TEST))
     return fitted, val, test and replace(test, mix=None if options.mix is None else target.mix)
+
+
+def held_out_rows(
+    source: Any, sources: dict[str, Any], fitted: FittedData, options: DataOptions, validates: bool
+) -> Rows:
+    """The rows of one of the `sources` that a trained model may be scored on. The sources before it are its history."""
+    named = (sources[name] for name in ("train", "val", "test") if name in sources)
+    earlier = list(takewhile(lambda other: other is not source, named))
+    part = read_rows(source, fitted, options, earlier=earlier)
+    require(part.layout.size > 0, "The number of rows with a label", 0, "at least 1")
+    return fitted.record.held_out(part, validates, fitted.target.mix if fitted.target.weighted else None)
 
 
 def _at_real_mix(target: Target, real: Truth, val: Rows | None, options: DataOptions, earlier: Target | None) -> Target:

@@ -16,7 +16,8 @@ from lightning_bsbs.read.values import holds_dates, sample, share_of_numbers
 from lightning_bsbs.target.target import Target
 
 WHO = re.compile(
-    r"(?i)(?<![a-z])(?:patient|customer|client|user|account|card|device|machine|subject|member|merchant)(?:_?n[bo]r?)?$"
+    r"(?i)(?<![a-z])(?:patient|customer|client|user|account|card|device|machine|subject|member|merchant|terminal)"
+    r"(?:_?n[bo]r?)?$"
 )
 FEWEST_VALUES, TELLING = {True: 20, False: 100}, {True: 0.6, False: 0.7}
 """The fewest distinct values of an ID column and its least ROC AUC, by whether it is named like an ID."""
@@ -35,7 +36,7 @@ def with_id_columns(table: Table, y: np.ndarray, options: DataOptions) -> Table:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(y >= 0))[:MOST_ROWS]
     rare, found = y[rows] != np.bincount(y[rows]).argmax(), {}
     for name in undeclared_columns(frame, options, categorical=True):
-        if name != table.time_column and (area := _area_as_id(frame[name], rows, rare)):
+        if name not in (table.time_column, *table.no_features) and (area := _area_as_id(frame[name], rows, rare)):
             found[name] = area
     return replace(table, id_columns=tuple(sorted(found, key=lambda name: -found[name])[:MOST_COLUMNS]))
 
@@ -54,10 +55,15 @@ def some_kept_together(
     return np.where(target.hold_out(y.clip(0), ids, NEW_SHARE, seed), ids, alone)
 
 
+def is_named_like_id(name: str) -> bool:
+    """Whether a column's name, such as card or shop_id, says that it names things."""
+    return bool(ID_NAME.search(name) or WHO.search(name))
+
+
 def _area_as_id(column: pd.Series, rows: np.ndarray, rare: np.ndarray) -> float | None:
     """The ROC AUC of the class shares of the column's values, if it is an ID and that is high."""
     name, cells = str(column.name), sample(column).dropna()
-    named, numbers = bool(ID_NAME.search(name) or WHO.search(name)), column.dtype.kind in "iuf"
+    named, numbers = is_named_like_id(name), column.dtype.kind in "iuf"
     if not (numbers or column.dtype.kind in "OU") or (numbers and (cells % 1 != 0).any()):
         return None
     codes, values = pd.factorize(column.take(rows), use_na_sentinel=False)

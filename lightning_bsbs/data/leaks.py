@@ -19,11 +19,13 @@ def leak_notes(train: Rows) -> list[str]:
     some = np.sort(np.random.default_rng(0).permutation(train.order)[:MOST_ROWS])
     x, y = train.matrix[some, start:], train.y[some]
     sources = [name for _, name in sorted((at, name) for name, own in encoder.sources.items() for at in own)][start:]
+    made = {column.name for column in encoder.columns if not column.inputs}  # history cannot look ahead
     leaks = dict.fromkeys(rulings(x, y, sources), "rules a class out by itself, in many rows")
     leaks |= dict.fromkeys(giveaways(x, y, encoder.cardinalities[start:], sources), "all but gives away the target")
     return [
         f"Column {name!r} {leak}. If it is known only after the outcome, leave it out with --data.drop."
         for name, leak in leaks.items()
+        if name not in made
     ]
 
 

@@ -1,6 +1,6 @@
 """Reading and encoding more rows of the kind that a model was trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,24 +13,33 @@ from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.columns.notes import empty_column_notes
 from lightning_bsbs.data.fitted import FittedData
 from lightning_bsbs.data.id_columns import id_hashes
+from lightning_bsbs.data.new_history import with_history
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.read.frames import as_frame, is_frame
-from lightning_bsbs.read.options import DataOptions
-from lightning_bsbs.read.source import ArraySource, read_tables
+from lightning_bsbs.read.options import ArraySource, DataOptions
+from lightning_bsbs.read.source import read_tables
 from lightning_bsbs.read.table import Table
 
 ENCODED_CELLS = 2**27
 """The most features that are encoded at once. Texts make far more of them than a table has columns."""
 
 
-def read_rows(source: Any, fitted: FittedData, options: DataOptions, labelled: bool = True) -> Rows:
-    """All of a source's rows, encoded. The fit's group, weight, time and ID columns count if they are there."""
-    return Rows.joined(row_chunks(source, fitted, options, labelled, "Reading")).counted()
+def read_rows(
+    source: Any, fitted: FittedData, options: DataOptions, labelled: bool = True, earlier: Sequence[Any] = ()
+) -> Rows:
+    """All of a source's rows. The fit's group, weight, time and ID columns count if they are there."""
+    return Rows.joined(row_chunks(source, fitted, options, labelled, "Reading", earlier)).counted()
 
 
-def row_chunks(source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str) -> Iterator[Rows]:
-    """A source's rows, encoded chunk by chunk, behind a progress bar with this `label`."""
+def row_chunks(
+    source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str, earlier: Sequence[Any] = ()
+) -> Iterator[Rows]:
+    """A source's rows chunk by chunk, behind a progress bar with this `label`.
+
+    Args:
+        earlier: For a model with a history, sources of earlier rows beside the one in the options.
+    """
     require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
     if options.reasons and not len(fitted.usual):
         raise UsageError("Reasons name columns, but this model reads none, or was fitted by release 0.1.0.")
@@ -38,7 +47,8 @@ def row_chunks(source: Any, fitted: FittedData, options: DataOptions, labelled: 
     orders: dict[str, bool] = {}
     if encoder.reads == "array" and is_frame(source):
         source = ArraySource(as_frame(source).to_numpy())
-    for table in _tables(source, fitted, options, labelled, label):
+    tables = _tables(source, fitted, options, labelled, label)
+    for table in with_history(tables, source, fitted, options, labelled, earlier):
         own = _encoder_for(table, encoder, options)
         bound = own.bind(table, options.reading)
         _require_one_order(orders, day_orders(bound, options.reading))
@@ -47,12 +57,16 @@ def row_chunks(source: Any, fitted: FittedData, options: DataOptions, labelled: 
 
 def _tables(source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str) -> Iterator[Table]:
     """The source in chunks that are small enough to encode. Images, and texts with their tokens, come whole."""
+    wanted: tuple[str, ...]
     needed, wanted = (("target", "image"), ("group", "weight", "time")) if labelled else (("image",), ("id",))
+    plan = fitted.history
+    wanted += ("target",) * bool(plan and plan.reads_labels)
     roles = {role: name for role, name in (fitted.roles | options.roles).items() if role in needed + wanted}
     required = {role: name for role, name in roles.items() if role in needed or name != fitted.roles.get(role)}
     encoder, carry = fitted.encoder, options.slices if labelled else options.carry
     whole = encoder.reads != "table" or encoder.with_items
-    columns = encoder.inputs, encoder.verbatim, carry
+    inputs, verbatim = (plan.reader.inputs, plan.reader.verbatim) if plan else ([], [])
+    columns = [*encoder.inputs, *inputs], [*encoder.verbatim, *verbatim], carry
     tables = read_tables(source, options.reading, required, roles, *columns, options.label(label), whole)
     if whole:
         yield Table.joined(list(tables))

@@ -9,8 +9,10 @@ from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.columns.notes import column_notes
+from lightning_bsbs.data.entity_hint import entity_hint
 from lightning_bsbs.data.fitted import FittedData
 from lightning_bsbs.data.held_out import held_out
+from lightning_bsbs.data.history_choice import with_helpful_history
 from lightning_bsbs.data.id_columns import id_hashes
 from lightning_bsbs.data.leaks import leak_notes
 from lightning_bsbs.data.long_tables.resting import Pilot
@@ -22,6 +24,7 @@ from lightning_bsbs.data.splits import TRAIN, trained_on, training_rows
 from lightning_bsbs.data.splitting import Split, split_table
 from lightning_bsbs.data.usual import usual_rows
 from lightning_bsbs.errors import NoEffect
+from lightning_bsbs.history.windows import Events
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.processes import on_rank_zero
@@ -42,6 +45,8 @@ class Prepared:
     """Each row's weight in training."""
     notes: list[str]
     """What the user is told of how the rows were read, split and encoded."""
+    past: Events | None = None
+    """For a model with a history, the events of the training table."""
 
 
 def prepare(
@@ -54,6 +59,8 @@ def prepare(
     """
     split = split_table(table, sources, options, needs, seed, earlier)
     table, y = split.table, split.y
+    if table.history:
+        table = with_helpful_history(table, split, options, earlier.history if earlier else None)
     context = FitContext(table if len(split.trains) == len(y) else table.take(split.trains), options, needs)
     encoder = earlier.encoder if earlier else _fit_encoder(context)
     bound = encoder.bind(table, options.reading)
@@ -74,20 +81,24 @@ def prepare(
     rests = needs.rests and not encoder.blocks and (split.validates or "val" in sources)
     pilot = on_rank_zero(lambda: Pilot.fit(whole.only(split.trains), seed)) if rests else None
     record, whole = thinned(record, whole, pilot)
-    fitted = FittedData(encoder, target, record, roles, ids, usual_rows(distinct))
-    fitted, val, test = held_out(fitted, whole, real, sources, options, earlier, pilot)
+    past = table.history.past if table.history else None
+    fitted = FittedData(
+        encoder, target, record, roles, ids, usual_rows(distinct), table.history.plan if table.history else None
+    )
+    fitted, val, test = held_out(fitted, whole, real, sources, options, earlier, pilot, past)
 
     notes += [
         *class_notes(fitted.target, split, val),
         *saving_notes(record, whole, target),
         *(note for part in (whole, val, test) if part for note in part.notes),
         *split.notes,
+        *(entity_hint(table, options) if options.verbose and needs.network and not earlier else ()),
         *([EVENED] if fitted.target.weighted and options.mix is None else []),
     ]
     train = whole.only(trained_on(record.split, record.refits))
-    training = training_rows(record.split, record.refits, train.table.times, options.gap)
+    training = training_rows(record.split, record.refits, train.table.times, table.gap(options.gap))
     return Prepared(
-        fitted, train, val, test, training, training_weights(train) if rests else train.table.weights, notes
+        fitted, train, val, test, training, training_weights(train) if rests else train.table.weights, notes, past
     )
 
 

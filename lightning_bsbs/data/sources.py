@@ -14,12 +14,21 @@ from lightning_bsbs.columns.encoder import standalone_kind
 from lightning_bsbs.data import builtin
 from lightning_bsbs.data.long_tables.reservoir import capacity, sample_of
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.history.adding import Log
+from lightning_bsbs.history.plan import HistoryPlan
 from lightning_bsbs.read.copies import copies_in_frame
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.image_files import inspect, split_folders
 from lightning_bsbs.read.image_hashes import originals_in
-from lightning_bsbs.read.options import COLUMN_OPTIONS, IMAGE_OPTIONS, READING, DataOptions
-from lightning_bsbs.read.source import ArraySource, is_table, read_tables
+from lightning_bsbs.read.options import (
+    COLUMN_OPTIONS,
+    IMAGE_OPTIONS,
+    READING,
+    ArraySource,
+    DataOptions,
+    possible_columns,
+)
+from lightning_bsbs.read.source import is_table, read_tables
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.batches import listed_labels
 from lightning_bsbs.support.console import say
@@ -47,13 +56,15 @@ def to_predict(options: DataOptions) -> Any:
     return options.path if whole else sources.get("test", sources.get("train"))
 
 
-def read_all(options: DataOptions, all_for: str | None) -> tuple[Table, dict[str, Any]]:
+def read_all(
+    options: DataOptions, all_for: str | None, plan: HistoryPlan | None = None
+) -> tuple[Table, dict[str, Any]]:
     """The training table, and every source. Broken images are named for all of them at once.
 
     Of a long table only a sample is kept, unless `all_for` names what needs all of it.
     """
     sources = sources_of(options)
-    table = read_training(sources.get("train"), options, all_for)
+    table = read_training(sources.get("train"), options, all_for, plan)
     if table.kind != "images":
         return table, sources
     held_out = [read_held_out(sources[split], options) for split in ("val", "test") if split in sources]
@@ -75,8 +86,12 @@ def _grouped_by_image(table: Table, options: DataOptions) -> Table:
     return replace(grouped, notes=(*table.notes, "Some rows share an image. They stay on one side of every split."))
 
 
-def read_training(source: Any, options: DataOptions, all_for: str | None) -> Table:
-    """The table of the training source. A long one is sampled, unless `all_for` names what needs all of it."""
+def read_training(source: Any, options: DataOptions, all_for: str | None, plan: HistoryPlan | None = None) -> Table:
+    """The table of the training source. A long one is sampled, unless `all_for` names what needs all of it.
+
+    Args:
+        plan: That of the history columns of a model that trains on.
+    """
     if source is None:
         raise UsageError("Name the training data with --data.path.")
     if not is_table(source) and not isinstance(source, Table):
@@ -84,24 +99,29 @@ def read_training(source: Any, options: DataOptions, all_for: str | None) -> Tab
     if isinstance(source, BatchedDataset) and options.resampler is not None and _is_matrix(source.dataset):
         source = ArraySource(*source.dataset.tensors)  # so that any resampler can take it
     settings: dict[str, Any] = {"text": options.verbatim, "carry": options.slices, "label": options.label("Reading")}
-    chunks = read_tables(source, options.reading, options.roles, **settings, whole=bool(all_for))
+    chunks = read_tables(
+        source, options.reading, options.roles, **settings, whole=bool(all_for), keep=possible_columns(options.entity)
+    )
+    log = Log(options, plan.reader if plan else None) if options.entity and not isinstance(source, Table) else None
+    options.refuse([] if options.entity else ["history"], "without --data.entity")
+    chunks = log.passing(chunks) if log else chunks
     if all_for:
-        table = Table.joined(list(_announced(chunks, options.label(all_for))))
+        table = Table.joined(list(_announced(chunks, options, options.label(all_for))))
     else:
         table = source if isinstance(source, Table) else sample_of(chunks, options)
     options.refuse(
         IMAGE_OPTIONS * (not table.image_column) + COLUMN_OPTIONS * (table.array is not None), f"for {table.kind} data"
     )
-    return table
+    return log.add_to(table, read_labels(table, options.val_path, options, needed=True)[0], plan) if log else table
 
 
-def _announced(chunks: Iterator[Table], what: str | None) -> Iterator[Table]:
+def _announced(chunks: Iterator[Table], options: DataOptions, what: str | None) -> Iterator[Table]:
     """The chunks as they come, with a note once `what` holds more rows in memory than a default fit would."""
     rows = 0
     for number, chunk in enumerate(chunks):
         rows += len(chunk)
-        if what and number and chunk.kind == "table" and rows > capacity(chunk):
-            say(f"{what} needs all of the table's rows in memory. The default fit holds {capacity(chunk):,} at most.")
+        if what and number and chunk.kind == "table" and rows > (most := capacity(chunk, options)):
+            say(f"{what} needs all of the table's rows in memory. The default fit holds {most:,} at most.")
             what = None
         yield chunk
 
@@ -115,7 +135,9 @@ def _held_out_chunks(source: Any, options: DataOptions) -> Iterator[Table]:
     """Validation or test rows, before there is an encoder. They may do without the columns that only steer a split."""
     needed = {role: name for role, name in options.roles.items() if role in ("target", "image")}
     optional = {role: name for role, name in options.roles.items() if role != "time"}
-    return read_tables(source, options.reading, needed, optional, text=options.verbatim)
+    return read_tables(
+        source, options.reading, needed, optional, text=options.verbatim, keep=possible_columns(options.entity)
+    )
 
 
 def read_labels(table: Table, val: Any, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.read.durations import as_span
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.target.target import Target
@@ -47,7 +48,7 @@ def split_of(
         if table.times is None:
             held = target.hold_out(y[rows], groups, share, seed)
         else:
-            past, held = hold_out_future(table.times[rows], share, options.gap, table.sizes[rows])
+            past, held = hold_out_future(table.times[rows], share, table.gap(options.gap), table.sizes[rows])
             split[rows[~past]] = UNUSED
             if between := table.count(rows[~past & ~held]):
                 notes.append(f"{between:,} rows are left out to keep the past apart from the {role} rows.")
@@ -150,17 +151,5 @@ def _past(times: np.ndarray, cut: Any, gap: str | float | None) -> np.ndarray:
 
 
 def _duration(gap: str | float | None, times: np.ndarray) -> np.timedelta64 | float:
-    dates = times.dtype.kind == "M"
-    try:
-        if not dates:
-            length = float(gap or 0)
-        elif isinstance(gap, str) and not gap.replace(".", "", 1).isdigit():
-            length = pd.Timedelta(gap).total_seconds()
-        else:
-            length = float(gap or 0) * 86_400
-    except ValueError:
-        length = -1
-    if length < 0:
-        allowed = "a number of days, or a duration such as 12h" if dates else "a number in the time column's units"
-        raise UsageError(f"--data.gap must be {allowed}, and not negative, but is {gap!r}.")
+    length = as_span(gap or 0, "--data.gap", dates := times.dtype.kind == "M")
     return np.timedelta64(round(length * 1e6), "us") if dates else length

@@ -126,4 +126,5 @@ def _with_time_and_ids(
 def _settings(table: Table, sources: dict[str, Any], options: DataOptions, seed: int) -> str:
     columns = [None if own is None else zlib.crc32(own.tobytes()) for own in (table.groups, table.times)]
     named = options.val_size, options.test_size, options.gap, options.drop, options.categorical, options.text
-    return repr((seed, sorted(sources), *columns, *named))
+    history = (options.entity, options.delay) if options.entity else ()
+    return repr((seed, sorted(sources), *columns, *named, *history))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from lightning_bsbs.columns.encoder import plain_encoder
 from lightning_bsbs.columns.kinds.date import GENERATION, span_of
+from lightning_bsbs.data.trial import balanced_rows, plain_features
 from lightning_bsbs.read.copies import undeclared_columns
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
@@ -37,13 +37,11 @@ def with_time(table: Table, y: np.ndarray, options: DataOptions) -> Table:
     frame = table.without_images
     if frame.empty or options.time is not None or table.times is not None:
         return table
-    rows = _some_rows(y, min(MOST_ROWS, MOST_CELLS // frame.shape[1]))
-    candidates = list(_candidates(frame[undeclared_columns(frame, options)], options.reading))[:MOST_CANDIDATES]
+    rows = balanced_rows(y, min(MOST_ROWS, MOST_CELLS // frame.shape[1]))
+    candidates = list(time_candidates(frame[undeclared_columns(frame, options)], options.reading))[:MOST_CANDIDATES]
     if not candidates or len(rows) - np.bincount(y[rows]).max() < FEWEST_RARE_ROWS:
         return table
-    some = frame[undeclared_columns(frame, options, categorical=True)].take(rows)
-    encoder = plain_encoder(some, options)
-    x = encoder.encode(encoder.bind(Table(some, table.origin.take(rows)), options.reading), options)
+    x = plain_features(table, rows, options)
     for name, notable in candidates:
         dated = dated_by(table, name, options.reading)
         if dated.times is not None and (rise := _extra_loss(x, y[rows], dated.times[rows])) > notable:
@@ -61,7 +59,7 @@ def dated_by(table: Table, name: str, reading: Reading) -> Table:
     return table if times is None else replace(table, times=times, time_column=name)
 
 
-def _candidates(frame: pd.DataFrame, reading: Reading) -> Iterator[tuple[str, float]]:
+def time_candidates(frame: pd.DataFrame, reading: Reading) -> Iterator[tuple[str, float]]:
     """The columns that may date the rows, with the rise in loss that each must show. Those by which the file is
     sorted come first.
     """
@@ -88,14 +86,6 @@ def _candidates(frame: pd.DataFrame, reading: Reading) -> Iterator[tuple[str, fl
         elif if_not:
             unsorted.append((name, NOTABLE))
     yield from unsorted
-
-
-def _some_rows(y: np.ndarray, most: int) -> np.ndarray:
-    """The positions of about `most` rows, in random order. Only the common classes are thinned."""
-    rng, rows = np.random.default_rng(0), np.flatnonzero(y >= 0)
-    counts = np.bincount(y[rows])
-    chances = np.minimum(1, most / np.count_nonzero(counts) / counts[y[rows]])
-    return rng.permutation(rows if len(rows) <= most else rows[rng.random(len(rows)) < chances])
 
 
 def _extra_loss(x: np.ndarray, y: np.ndarray, times: np.ndarray) -> float:

@@ -15,6 +15,7 @@ from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.exporting import IMAGE, Exportable, cannot_export
 from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.export.graph import LEAST_RUNTIME, OUTPUTS, graph_of
+from lightning_bsbs.export.script import history_facts, history_script
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.pretrained.backbone import in_float32
 from lightning_bsbs.support.atomic import replacing
@@ -50,24 +51,35 @@ def export(predictor: Predictor, output: Path) -> str:
         cells = {name: column.as_cells(values, Path(folder)) for column, name, values in made_up}
         ours = _our_own(predictor, cells)
     classes = [str(name) for name in predictor.target.names]
-    facts = {
+    facts: dict[str, Any] = {
         "classes": classes,
         "aim": str(calibrator.aim),
         "threshold": calibrator.threshold,
         "onnxruntime": LEAST_RUNTIME,
     }
+    if scripted := predictor.known_data.reads_history:
+        facts["history"] = history_facts(predictor.known_data)
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     apart = _check(content := model.SerializeToString(), examples, ours, predictor)
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as draft:
         draft.write_bytes(content)
-    kinds = {name: _kind(values) for name, values in examples.items()}
+    if scripted:
+        with replacing(script := output.with_suffix(".py")) as draft:
+            draft.write_text(history_script(), "utf-8")
+    made = {one.name for one in predictor.known_data.history.statistics} if predictor.known_data.history else set()
+    kinds = {name: _kind(values) for name, values in examples.items() if name not in made}
     return "\n".join(
         [
             f"Wrote {output}. On {rows} made-up rows, its probabilities are within {apart:.0e} of those of `predict`.",
             *(
                 f"Inputs, {kind}: {listed((k for k in kinds if kinds[k] == kind), 50)}"
                 for kind in dict.fromkeys(kinds.values())
+            ),
+            *(
+                [f"And {len(made)} history columns, which `predict(records, history)` in {script} computes."]
+                if scripted
+                else []
             ),
             *[OTHER_SHAPES] * bool(encoder.embeddings),
             f"Outputs: prediction, for the aim {calibrator.aim}; and probabilities, of {listed(classes, 30)}",
@@ -97,6 +109,7 @@ def _our_own(predictor: Predictor, cells: dict[str, Any]) -> np.ndarray:
     data = cells["x"] if reads == "array" else pd.DataFrame(cells)
     options: dict[str, Any] = {"image": image} if reads == "images" else {}
     data = data.rename(columns={IMAGE: image}) if options else data
+    options |= {"history": "none"} if predictor.known_data.history else {}  # the cells have the history columns
     with warnings.catch_warnings(action="ignore"):  # of the odd values
         return predictor.predict(data, **options).iloc[:, -len(predictor.target.names) :].to_numpy()
 

@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.columns.left_out import LeftOut
 from lightning_bsbs.data.loader import scoring_loader
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.splits import layout_of
@@ -66,6 +67,7 @@ class Explainer:
         labels = np.full(len(rows), self.positive) if two else predictions[rows]
         effects, signs = self.effects(x[rows], labels), np.where(labels == predictions[rows], 1, -1)
         found = np.full((len(x), count), "", object)
+        columns = {column.name: column for column, _ in self.encoder.placed}
         values = {name: column.to_numpy(object) for name, column in cells.items()}
         for row, label, sign, own in zip(rows, labels, signs, effects, strict=True):
             for place, column in enumerate(np.argsort(-sign * own, kind="stable")[:count]):
@@ -75,7 +77,7 @@ class Explainer:
                     strongest = np.argsort(sign * self._odds(without, np.full(len(words), label)))[:WORDS]
                     said = f"{name} has {', '.join(_quoted(words[at]) for at in strongest)}"
                 else:
-                    said = f"{name} is empty" if _is_empty(cell) else f"{name} = {_short(cell)}"
+                    said = columns.get(name, LeftOut(name, "")).reason(cell)
                 found[row, place] = f"{said} (odds x{np.exp(own[column]):.3g})"
         return pd.DataFrame(found, columns=[f"reason_{place + 1}" for place in range(count)])
 
@@ -162,15 +164,6 @@ def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
     return explainer.drift(part.matrix[some], predictor.target.names[explainer.positive])
 
 
-def _is_empty(cell: object) -> bool:
-    return pd.api.types.is_scalar(cell) and (pd.isna(cell) or cell == "")
-
-
 def _quoted(word: str) -> str:
     """The word in quotes, with unprintable signs spelled out, but for the one that joins emoji."""
     return repr(word).replace(r"\u200d", "\u200d")
-
-
-def _short(cell: object) -> str:
-    text = f"{cell:.10g}" if isinstance(cell, float) else " ".join(str(cell).encode(errors="replace").decode().split())
-    return text if len(text) <= 60 else f"...{text[-57:]}"

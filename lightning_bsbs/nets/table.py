@@ -26,6 +26,8 @@ MANY_ROWS = 300_000
 """Above so many rows there are fewer members, since each keeps a plan and a loss for every row."""
 MANY_LOGITS = 10_000_000
 """Above so many rows times classes there are fewer members, since validation holds every member's logits."""
+RATE, FAST_RATE, MANY_NUMBERS = 0.03, 0.08, 64
+"""A long and wide table gets the fast rate, or else it overfits before the scales have picked its few useful columns."""
 EMBEDDING_WIDTH = 8
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
@@ -125,7 +127,7 @@ class TableNet(Network):
         return Recipe(
             members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
             batch_size=batch_size,
-            lr=0.03,
+            lr=FAST_RATE if batch_size == 1024 and cardinalities.count(0) >= MANY_NUMBERS else RATE,
             betas=(0.9, 0.95),
             weight_decay=0.02,
             averaging=0.99,

@@ -1,11 +1,15 @@
 """Times of day and durations, as seconds."""
 
+import re
+from math import inf
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
+from lightning_bsbs.errors import UsageError
 from lightning_bsbs.read.values import (
     Parsed,
     as_mask,
@@ -90,3 +94,20 @@ def has_minutes_first(column: pd.Series) -> bool:
     cells = distinct(column)[1]
     past_a_day, past_an_hour = matches(cells, r"(?:2[5-9]|[3-5]\d):\d\d"), matches(cells, r"(?:[6-9]|\d\d+)\d:\d\d")
     return bool(past_a_day.any() and not past_an_hour.any())
+
+
+def as_span(value: str | float, option: str, dates: bool) -> float:
+    """An option's length of time. Among `dates` it is in seconds, and a bare number means days."""
+    try:
+        if dates and isinstance(value, str) and not value.replace(".", "", 1).isdigit():
+            length = pd.Timedelta(
+                re.sub(r"(?<![a-z])[dw](?![a-z])", lambda unit: unit[0].upper(), value)
+            ).total_seconds()
+        else:
+            length = float(value) * (86_400 if dates else 1)
+    except ValueError:
+        length = -1
+    if not 0 <= length < inf:
+        allowed = "a number of days, or a duration such as 12h" if dates else "a number in the time column's units"
+        raise UsageError(f"{option} must be {allowed}, and not negative, but is {value!r}.")
+    return length

@@ -80,7 +80,7 @@ def from_records(records: Mapping[int, Any]) -> pd.DataFrame:
 def _is_plain(cell: object) -> bool:
     if isinstance(cell, str):
         return readable_text(cell) == cell
-    return cell is None or isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 2**63)
+    return cell is None or isinstance(cell, float | pd.Timestamp) or (isinstance(cell, int) and abs(cell) < 2**63)
 
 
 def _name(name: object) -> object:

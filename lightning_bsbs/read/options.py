@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -16,8 +16,19 @@ ROLES = ("target", "image", "group", "time", "weight", "id")
 """The options that name a column which is no feature."""
 IMAGE_OPTIONS, COLUMN_OPTIONS = ("image_size", "transform", "augment"), ("drop", "categorical", "text")
 READING = ("separator", "decimal", "header", "sheet", "encoding", "dayfirst")
-PREDICTING = ("id", "carry", "image", "mix", "transform", *READING)
-"""The options that `predict` reads."""
+PREDICTING = ("id", "carry", "image", "mix", "transform", "history", *READING)
+"""The options that count at prediction."""
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """Features and labels in memory."""
+
+    x: Any
+    y: Any = None
+    groups: Any = None
+    weights: Any = None
+    scale: Literal["standard", "minmax"] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -36,6 +47,10 @@ class DataOptions:
         time: A column of dates or numbers, so that scores come from rows that are later than those trained on. By
             default one is looked for, and used if later rows prove harder than shuffled ones. none turns that off.
         gap: The time left out before the validation rows: days, a duration such as 12h, or the column's own units.
+        entity: Columns, such as the card, whose earlier rows count. They need a `time`. Beside a `group`, the split is
+            by group, and the time only orders each entity's rows.
+        delay: How long after a row its label is known, written as `gap` is. Without it, no earlier label is used.
+        history: A table of earlier rows, with labels where they are known. none says that the data brings its own.
         weight: A column that says how many real rows each row stands for. Rows of weight 0 are left out.
         mix: The class shares in use, where they differ from the data's: `{label: share}`, or just the share of the
             class of interest.
@@ -78,6 +93,9 @@ class DataOptions:
     group: str | None = None
     time: str | None = None
     gap: float | str | None = None
+    entity: list[str] | str | None = None
+    delay: float | str | None = None
+    history: Any = None
     weight: str | None = None
     mix: float | dict[Any, float] | None = None
     id: str | None = None
@@ -111,7 +129,7 @@ class DataOptions:
     dtype, device = "float32", torch.device("cpu")
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "num_workers", "image_size", "seed", "val_size", "test_size", "gap"):
+        for name in ("batch_size", "num_workers", "image_size", "seed", "val_size", "test_size", "gap", "delay"):
             setattr(self, name, specs.builtin(getattr(self, name)))
         require(self.batch_size is None or self.batch_size >= 1, "--data.batch_size", self.batch_size, "at least 1")
         require((self.num_workers or 0) >= 0, "--data.num_workers", self.num_workers, "at least 0")
@@ -121,6 +139,9 @@ class DataOptions:
             self.path is None or self.dataset is None, "--data.dataset", self.dataset, "left out beside --data.path"
         )
         self.refuse(["gap"] if "time" not in self.roles else [], "without --data.time")
+        self.refuse([] if self.entity else ["delay"], "without --data.entity")
+        timed = self.time is not None and not self.timeless
+        require(timed or not self.entity, "--data.time", self.time, "the column that orders the rows of --data.entity")
         given = {name: getattr(self, name) for name in READING}
         self.reading = Reading(**given, dropped=tuple(possible_columns(self.drop)))
 
@@ -130,8 +151,15 @@ class DataOptions:
         return {
             role: name
             for role in ROLES
-            if (name := getattr(self, role)) is not None and (role != "time" or not self.timeless)
+            if (name := getattr(self, role)) is not None and (role != "time" or not (self.timeless or self.own_clocks))
         }
+
+    @property
+    def own_clocks(self) -> bool:
+        """Whether the time only orders each entity's rows, and the split is by group."""
+        return bool(self.entity) and (
+            self.group is not None or (isinstance(self.path, ArraySource) and self.path.groups is not None)
+        )
 
     @property
     def timeless(self) -> bool:
@@ -141,7 +169,7 @@ class DataOptions:
     @property
     def verbatim(self) -> list[str]:
         """The features to read as they were typed."""
-        return [*possible_columns(self.categorical), *possible_columns(self.text)]
+        return [*possible_columns(self.categorical), *possible_columns(self.text), *possible_columns(self.entity)]
 
     def label(self, text: str) -> str | None:
         """The text as a progress bar's label, or None for no bar: when quiet, or on any process but the first."""
@@ -150,7 +178,9 @@ class DataOptions:
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Stop if any of these options is set, since it would be ignored."""
         for name in names:
-            if (value := getattr(self, name)) is not None and value != getattr(DataOptions, name):
+            if (value := getattr(self, name)) is not None and (
+                (default := getattr(DataOptions, name)) is None or value != default
+            ):
                 raise NoEffect(f"--data.{name}", reason)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +19,7 @@ from lightning_bsbs.read.groups import GroupReader, as_groups, as_ids
 from lightning_bsbs.read.image_files import empty_classes, has_images, list_images
 from lightning_bsbs.read.layout import find_column, name_key
 from lightning_bsbs.read.lazy import refuse_lazy
-from lightning_bsbs.read.options import columns_in, possible_columns
+from lightning_bsbs.read.options import ArraySource, columns_in, possible_columns
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.table import Table, is_sparse, no_columns
 from lightning_bsbs.read.totals import without_totals
@@ -31,17 +31,6 @@ DENSE_COLUMNS = 1024
 LONGEST_PATH = 1024
 Roles = Mapping[str, str]
 """The column for each of `options.ROLES` that has one."""
-
-
-@dataclass(frozen=True)
-class ArraySource:
-    """Features and labels in memory."""
-
-    x: Any
-    y: Any = None
-    groups: Any = None
-    weights: Any = None
-    scale: Literal["standard", "minmax"] | None = None
 
 
 def as_source(data: Any) -> Any:
@@ -68,6 +57,7 @@ def read_tables(
     carry: bool | list[str] | str | None = None,
     label: str | None = None,
     whole: bool = False,
+    keep: Sequence[str] = (),
 ) -> Iterator[Table]:
     """Read a file, folder, table, `ArraySource` or dataset. Only a long table on disk comes in several chunks.
 
@@ -79,6 +69,7 @@ def read_tables(
         carry: Columns to set aside as well. True means all.
         label: For the progress bar, if there is to be one.
         whole: Whether all the chunks will be held at once.
+        keep: Columns that stay among the features although they have a role.
     """
     if isinstance(source, Table):
         yield source
@@ -87,13 +78,15 @@ def read_tables(
             raise UsageError(f"--data.{role} names a column, but this data is no table. Leave it out.")
         yield _with_labels(_from_array(source.x), source) if isinstance(source, ArraySource) else _from_other(source)
     elif isinstance(source, ArraySource):
-        yield _with_labels(Table.joined(list(read_tables(source.x, reading, roles, optional, features))), source)
+        yield _with_labels(
+            Table.joined(list(read_tables(source.x, reading, roles, optional, features, keep=keep))), source
+        )
     else:
         reading, optional = replace(reading, fitted=bool(features) or optional is not None), optional or {}
         verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
         named = [] if isinstance(carry, bool) else possible_columns(carry)
         typed = carry is True or [*verbatim, *text, *named]
-        needed = [*roles.values(), *optional.values(), *features, *named]
+        needed = [*roles.values(), *optional.values(), *features, *named, *keep]
         dropped = None if features and carry is not True else reading.dropped
         unused = partial(_is_unused, set(map(name_key, needed)), dropped)
         chunks = read_chunks(source, reading, expect=[*roles.values(), *features], text=typed, unused=unused)
@@ -102,7 +95,7 @@ def read_tables(
             for frame, done, alone in within_size_limit(chunks) if whole else chunks:
                 # Totals come from spreadsheets, whose tables are short.
                 frame, notes = without_totals(frame) if alone and "target" in roles else (frame, [])
-                table = _from_table(frame, source, reading, roles, optional, features, groups)
+                table = _from_table(frame, source, reading, roles, optional, [*features, *keep], groups)
                 if alone:
                     _require_weight(table)
                 carried = _carried(frame, carry, "slices" if "target" in roles else "carry") if carry else None
@@ -144,7 +137,8 @@ def _from_table(
     columns = {role: frame[find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
     groups, group_notes = read_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
-    aside = [column.name for role, column in columns.items() if role != "time" and column.name not in features]
+    kept = set(map(name_key, features)) if columns else set()
+    aside = [column.name for role, column in columns.items() if role != "time" and name_key(column.name) not in kept]
     table = Table(
         frame.drop(columns=aside) if aside else frame,
         pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,9 @@ from lightning_bsbs.errors import UsageError
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.frames import joined
 from lightning_bsbs.support.batches import labels_of
+
+if TYPE_CHECKING:
+    from lightning_bsbs.history.plan import HistoryValues
 
 Kind = Literal["table", "images", "array", "sparse", "dataset"]
 MOST_NOTES = 10
@@ -57,6 +60,12 @@ class Table:
     """The name of the column that the `times` are from."""
     id_columns: tuple[str, ...] = ()
     """The names of the columns of repeating IDs that tell the class, the most telling first."""
+    history: HistoryValues | None = None
+    """What was known before each row."""
+    no_features: tuple[str, ...] = ()
+    """The names of the columns that are there only for the history."""
+    delay: float | None = None
+    """How long after its row a label is known: in days, or in the unit of `times` that are numbers."""
     whole: WholeTable | None = None
     """What is known of the whole table, where these rows are a sample of a long one."""
     places: np.ndarray | None = None
@@ -89,6 +98,10 @@ class Table:
         """How many of the source's rows each row stands for."""
         return np.ones(len(self)) if self.stands_for is None else self.stands_for
 
+    def gap(self, named: str | float | None) -> str | float | None:
+        """The time to leave out before later rows: the one that is `named`, or else that until a label is known."""
+        return self.delay if named is None else named
+
     def count(self, rows: np.ndarray) -> int:
         """How many of the source's rows the given `rows` stand for."""
         return len(rows) if self.stands_for is None else round(self.stands_for[rows].sum())
@@ -111,7 +124,7 @@ class Table:
 
     def without_cells(self) -> Table:
         """The table without its features and labels."""
-        return replace(self, frame=no_columns(len(self)), array=None, labels=None, image_column=None)
+        return replace(self, frame=no_columns(len(self)), array=None, labels=None, image_column=None, history=None)
 
     def standing_for(self, factors: np.ndarray) -> Table:
         """The table in which each row stands for `factors` times as many rows as before."""
@@ -132,7 +145,9 @@ class Table:
         return replace(chunks[0], **whole, notes=notes)
 
     def _per_row(self) -> dict[str, Any]:
-        return {name: values for name, values in vars(self).items() if not isinstance(values, str | tuple | None)}
+        return {
+            name: values for name, values in vars(self).items() if not isinstance(values, str | float | tuple | None)
+        }
 
 
 def no_columns(rows: int) -> pd.DataFrame:

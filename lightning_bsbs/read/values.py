@@ -89,7 +89,8 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct cells, and the cells as text. An empty one comes last, at position -1."""
     try:
         codes, cells = pd.factorize(column)
-        text = pa.table({"cells": pd.Series(cells).astype(str)})[0].cast(pa.string())
+        plain = cells.to_numpy() if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu" else None
+        text = pa.table({"cells": pd.Series(cells).astype(str) if plain is None else plain})[0].cast(pa.string())
         return codes, pc.utf8_trim_whitespace(pa.concat_arrays([*text.chunks, pa.array([""])]))
     except TypeError, NotImplementedError, UnicodeError:
         raise UsageError(f"Column {column.name!r} holds lists or bytes. Name it in --data.drop.") from None
@@ -245,7 +246,7 @@ def _instants(text: pa.Array) -> np.ndarray:
 
 
 def _utc(dates: pd.Series, form: str | None = None) -> np.ndarray:
-    parsed = pd.to_datetime(dates, format=form, utc=True, errors="coerce")
+    parsed = pd.to_datetime(dates, format=form, utc=True, errors="coerce", cache=False)
     return parsed.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
 
 

@@ -68,6 +68,22 @@ def known_and_new_table(both: pd.DataFrame, positive: Any) -> Table:
 SUBGROUP_TABLES = {"known_and_new": known_and_new_table, "periods": periods_table, "slices": slices_table}
 
 
+def paired_table(title: str, scores: pd.DataFrame) -> Table:
+    """The table of `paired_scores`."""
+    rows = (
+        [
+            str(metric),
+            decimals(row.new),
+            decimals(row.old),
+            f"{row['difference']:+.3f}",
+            f"{row.low:+.3f} to {row.high:+.3f}",
+            row.better,
+        ]
+        for metric, row in scores.iterrows()
+    )
+    return _table(title, ["", "new", "old", "difference", "95% interval", "better"], rows, "Paired bootstrap.")
+
+
 def importance_line(importance: pd.DataFrame) -> str:
     """A sentence that names the most important columns, with their shares."""
     useful = importance[importance.importance > 0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_bsbs.report.summary import decimals, difference
+from lightning_bsbs.report.summary import decimals, differences
 from lightning_bsbs.target.decision import Aim
 from lightning_bsbs.target.metrics import LOWER_IS_BETTER, Outcome, of_decisions
 
@@ -37,7 +37,9 @@ def against_baselines(outcome: Outcome, baselines: Mapping[str, Outcome], aim: A
         return []
     for name, other in baselines.items():
         figures = f"{metric} {decimals(of_decisions(other, names)[metric])}, against the model's {decimals(ours)}"
-        leads = np.array(difference(outcome, other, metric, names)) * (-1 if metric in LOWER_IS_BETTER else 1)
+        leads = np.array(differences(outcome, other, names, of_decisions)[metric]) * (
+            -1 if metric in LOWER_IS_BETTER else 1
+        )
         if other.shortfall:
             lines.append(f"The baseline of {name} does not reach the aim {aim}.")
         elif outcome.shortfall:

@@ -53,7 +53,7 @@ class HardRows(Callback):
         top = suspects(chances, usual, y)[:MOST_LISTED]
         table = train.whereabouts(rows[top], names)
         table["label_probability"], table["usual_probability"] = chances[top], usual[top]
-        cells = train.cells or {}
+        cells = {name: own for name, own in (train.cells or {}).items() if isinstance(own, pd.Series)}
         for name in [name for name in dict.fromkeys([*important, *cells]) if name in cells][:MOST_COLUMNS]:
             table[f"{name} (column)" if name in table else name] = _shortened(cells[name].iloc[rows[top]]).array
         return table

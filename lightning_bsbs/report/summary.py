@@ -1,6 +1,6 @@
 """The scores that end `fit` and `test`, with their intervals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -72,14 +72,18 @@ def intervals(
     return spans
 
 
-def difference(one: Outcome, other: Outcome, metric: str, names: Sequence[Any]) -> tuple[float, float]:
-    """The 95% interval of one outcome's metric of decisions less another's, on the same rows."""
+def differences(
+    one: Outcome, other: Outcome, names: Sequence[Any], measure: Callable[..., dict[str, float]] = score
+) -> dict[str, tuple[float, float]]:
+    """For each metric of the `measure`, the 95% interval of one outcome's less another's, on the same rows."""
 
-    def on(rows: np.ndarray) -> float:
-        return of_decisions(one.take(rows), names)[metric] - of_decisions(other.take(rows), names)[metric]
+    def on(rows: np.ndarray) -> pd.Series:
+        return pd.Series(measure(one.take(rows), names)) - pd.Series(measure(other.take(rows), names))
 
     bootstrap = Bootstrap(one)
-    return bootstrap.interval(on(np.arange(len(one.y))), list(map(on, bootstrap.resamples(RESAMPLES))))
+    resampled = pd.DataFrame(map(on, bootstrap.resamples(RESAMPLES)))
+    found = on(np.arange(len(one.y))).dropna()
+    return {name: bootstrap.interval(value, resampled[name].dropna()) for name, value in found.items()}
 
 
 class Bootstrap:

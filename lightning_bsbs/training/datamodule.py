@@ -14,6 +14,7 @@ from torch import Tensor
 from lightning_bsbs import resampling
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.data.fitted import FittedData
+from lightning_bsbs.data.held_out import held_out_rows
 from lightning_bsbs.data.loader import FORKS, Loader, scoring_loader
 from lightning_bsbs.data.new_rows import read_rows
 from lightning_bsbs.data.pools import Pools, draw_pools
@@ -21,12 +22,11 @@ from lightning_bsbs.data.prepared import Prepared, prepare
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.sources import read_all, sources_of, to_predict
 from lightning_bsbs.data.summary import sample_inputs
-from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.errors import UsageError
 from lightning_bsbs.migrations.checkpoints import FORMAT, migrated_data
 from lightning_bsbs.nets import Recipe
 from lightning_bsbs.read.datasets import BatchedDataset
-from lightning_bsbs.read.options import DataOptions
-from lightning_bsbs.read.source import ArraySource
+from lightning_bsbs.read.options import ArraySource, DataOptions
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.selection.noise import spread_of
 from lightning_bsbs.selection.sampler import MemberSampler
@@ -80,10 +80,10 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     # The steps before training. A module may take them itself, for its own needs; else they are taken when needed.
 
-    def read(self, needs: Needs) -> tuple[Table, dict[str, Any]]:
+    def read(self, needs: Needs, earlier: FittedData | None = None) -> tuple[Table, dict[str, Any]]:
         """The training table, and the sources of all parts."""
         if self._read is None:
-            self._read = read_all(self, needs.all_rows_for)
+            self._read = read_all(self, needs.all_rows_for, earlier.history if earlier else None)
         return self._read
 
     def prepare(self, needs: Needs | None = None, earlier: FittedData | None = None) -> Prepared:
@@ -99,7 +99,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
             needs = replace(needs, all_rows_for=None)
         elif earlier:
             needs = replace(needs, all_rows_for="A run that began on all rows", rests=False)
-        self._prepared = prepare(*self.read(needs), self, needs, self._seed, earlier)
+        self._prepared = prepare(*self.read(needs, earlier), self, needs, self._seed, earlier)
         self._read = self._drawn = None
         self.say(*(note for note in self._prepared.notes if note not in self._said))
         self._said |= set(self._prepared.notes)
@@ -212,9 +212,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
         if self._prepared and self._prepared.fitted.record.matches(fitted.record):
             part = self._prepared.val if split == "val" else self._prepared.test
         elif source is not None:
-            part = read_rows(source, fitted, self)
-            require(part.layout.size > 0, "The number of rows with a label", 0, "at least 1")
-            part = fitted.record.held_out(part, split == "val", fitted.target.mix if fitted.target.weighted else None)
+            part = held_out_rows(source, sources, fitted, self, validates=split == "val")
             self.say(*([f"Scoring {source}."] if isinstance(source, str | os.PathLike) else []), *part.notes)
         if not part or (part.seen and split not in sources):  # training rows are scored only on request
             raise UsageError(

@@ -12,8 +12,8 @@ from torch.utils.data import TensorDataset
 
 from lightning_bsbs.compare.cells import cell_file
 from lightning_bsbs.compare.checksums import data_checksum
+from lightning_bsbs.read.options import ArraySource
 from lightning_bsbs.read.reading import Reading
-from lightning_bsbs.read.source import ArraySource
 from tests.encoders import pictures
 from tests.kit import read
 

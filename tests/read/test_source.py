@@ -5,8 +5,8 @@ import pytest
 from lightning_bsbs import ImbalancedDataModule
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.nets import MLP, TableNet
+from lightning_bsbs.read.options import ArraySource
 from lightning_bsbs.read.reading import Reading
-from lightning_bsbs.read.source import ArraySource
 from tests.kit import read, skewed
 
 

@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit
 from scipy.stats import binom
 
-from lightning_bsbs.report.summary import difference, intervals, summary
+from lightning_bsbs.report.summary import differences, intervals, summary
 from lightning_bsbs.target.calibrator import Calibrator
 from lightning_bsbs.target.decision import Aim
 from lightning_bsbs.target.metrics import score
@@ -47,6 +47,6 @@ def test_the_interval_of_a_difference_is_that_of_a_paired_mean(rows):
     other = replace(one, predictions=(one.log_probs[:, 1] > -1.5).astype(int))
     leads = (one.predictions == one.y) * 1.0 - (other.predictions == one.y)
     reach = 1.96 * leads.std() / np.sqrt(rows)
-    assert difference(one, other, "accuracy", ()) == pytest.approx(
+    assert differences(one, other, ())["accuracy"] == pytest.approx(
         leads.mean() + np.array([-reach, reach]), abs=reach / 3
     )

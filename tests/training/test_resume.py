@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
 from lightning_bsbs.ensembles import BalanceCascade, SMOTEBoost
+from tests.history.logs import OPTIONS, payments
 from tests.kit import Mine, same_weights, skewed, small_net, table, trainer
 
 
@@ -43,6 +44,10 @@ def in_time():
     return ImbalancedDataModule(frame, "churn", time="day", batch_size=200, seed=1, verbose=False)
 
 
+def with_history():
+    return ImbalancedDataModule(payments(700, cards=20), **OPTIONS, batch_size=200, seed=1, verbose=False)
+
+
 def own_loader(**options):
     dataset = Augmented(everywhere=False)
     return DataLoader(dataset, batch_size=8, sampler=BSBSSampler(dataset, seed=1, **options))
@@ -61,6 +66,7 @@ RUNS = {
     "members": lambda: (classifier(members=3, loss="LDAM"), arrays(resampler="SMOTE:0.6"), paper()),
     "default": lambda: (ImbalancedClassifier(effort="fast"), arrays(), BSBSCallback(noise=0.1)),
     "tallies": lambda: (ImbalancedClassifier(effort="fast"), shops(), BSBSCallback(k=0)),
+    "history": lambda: (ImbalancedClassifier(effort="fast"), with_history(), BSBSCallback(k=0.1)),
     "in time": lambda: (ImbalancedClassifier(effort="fast"), in_time(), BSBSCallback(noise=0.1)),
     "own loader": lambda: (Mine(small_net(dropout=0.3)), own_loader(), paper()),
     "starting losses": lambda: (Mine(small_net()), own_loader(losses=np.arange(30) ** 8), BSBSCallback()),

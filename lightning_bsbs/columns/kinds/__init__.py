@@ -6,6 +6,7 @@ from lightning_bsbs.columns.kinds.category import Category
 from lightning_bsbs.columns.kinds.dataset import Dataset
 from lightning_bsbs.columns.kinds.date import Date
 from lightning_bsbs.columns.kinds.duration import Duration
+from lightning_bsbs.columns.kinds.history import History
 from lightning_bsbs.columns.kinds.interval import Interval
 from lightning_bsbs.columns.kinds.lists import Lists
 from lightning_bsbs.columns.kinds.number import Number
@@ -27,6 +28,7 @@ KINDS: list[type[Column]] = [
     Interval,
     Sentences,
     Photo,
+    History,
     Pixels,
     Array,
     Sparse,

@@ -25,7 +25,7 @@ from lightning_bsbs.read.values import (
     parse_numbers,
     unix_unit,
 )
-from lightning_bsbs.read.zones import changes_of, on_clock, zone_of
+from lightning_bsbs.read.zones import changes_of, offsets_at, on_clock, zone_of
 from lightning_bsbs.support.arrays import namespace
 from lightning_bsbs.support.outliers import soft_clip, usual_range
 
@@ -129,6 +129,18 @@ class Date(Quantity, Conventional):
             numbers = parse_numbers(cells, reading.decimal)
             return numbers._replace(values=numbers.values * self.unix / DAY)
         return self._days(parse_dates(cells, reading.dayfirst, usual=self.dayfirst, earliest=self.earliest))
+
+    def seconds(self, cells: pd.Series, reading: Reading) -> np.ndarray:
+        """The cells as true Unix seconds, which unlike a local clock never go back. A gap is NaN."""
+        if self.unix and not holds_dates(cells):
+            return parse_numbers(cells, reading.decimal).checked(cells) * self.unix
+        dates = parse_dates(cells, reading.dayfirst, usual=self.dayfirst, earliest=self.earliest)
+        values = dates.checked(cells)
+        if self.zone not in (None, "UTC"):  # a cell that names no zone is on the clock of training
+            local = np.ones(len(values), bool) if dates.offsets is None else np.isnat(dates.offsets)
+            ahead = offsets_at(values - offsets_at(values, str(self.zone)), str(self.zone)) if local.any() else 0
+            values = np.where(local, values - ahead, values)
+        return (values - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
     def _days(self, dates: Parsed) -> Parsed:
         return dates._replace(values=(on_clock(dates, self.zone) - np.datetime64(0, "us")) / np.timedelta64(1, "D"))

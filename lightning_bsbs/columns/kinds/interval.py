@@ -15,6 +15,7 @@ from lightning_bsbs.columns.kinds.date import DAY, Date
 from lightning_bsbs.columns.quantity import Quantity
 from lightning_bsbs.read.measurements import with_gaps
 from lightning_bsbs.read.reading import Reading
+from lightning_bsbs.read.table import Table
 from lightning_bsbs.read.values import Parsed, parse_numbers
 
 
@@ -42,7 +43,7 @@ class Interval(Quantity):
             found.append(end.with_features(cells, parsed, "none"))
             if end.name != start.name:
                 interval = cls(f"days from {start.name} to {end.name}", "number", start=start, end=end)
-                days = interval.cells_in(frame, reading)
+                days = interval.cells_in(context.table, frame, reading)
                 found.append(interval.scaled_to(days, interval.parse(days, reading)))
         return found
 
@@ -50,7 +51,7 @@ class Interval(Quantity):
     def inputs(self) -> list[str]:
         return [self.start.name, self.end.name]
 
-    def cells_in(self, found: Mapping[str, pd.Series], reading: Reading) -> pd.Series:
+    def cells_in(self, table: Table, found: Mapping[str, pd.Series], reading: Reading) -> pd.Series:
         start, end = (
             with_gaps(date.parse(found[date.name], reading), found[date.name], date.what)
             for date in (self.start, self.end)

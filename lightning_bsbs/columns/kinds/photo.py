@@ -1,7 +1,7 @@
 """A column of images, as what a pretrained encoder sees in them."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import isqrt, log, prod
@@ -40,6 +40,7 @@ from lightning_bsbs.read.image_hashes import perceptual_hashes
 from lightning_bsbs.read.image_transforms import storable, transforms_for
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
+from lightning_bsbs.read.table import Table
 
 DEFAULT = "facebook/dinov2-small"
 SIDES = {"fast": 112, "normal": 196, "best": 252}
@@ -99,6 +100,9 @@ class Photo(Embedding, Identifying, ExportableImage):
     @property
     def inputs(self) -> list[str]:
         return []
+
+    def cells_in(self, table: Table, found: Mapping[str, pd.Series], reading: Reading) -> pd.Series:
+        return table.frame[table.image_column]
 
     @property
     def method(self) -> str:

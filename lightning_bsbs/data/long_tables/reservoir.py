@@ -15,6 +15,8 @@ from lightning_bsbs.read.table import Table, WholeTable
 from lightning_bsbs.target.target import Target
 
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 1_000_000, 50_000_000, 250_000
+HISTORY_COLUMNS = 150
+"""The most history columns that a model reads."""
 HASHED_COLUMNS, HEAD_ROWS = 8, 5000
 COUNTERS, VARIED = 2**26, 1e-10
 """The size of the table of hash counts; and the chance of two equal rows below which a table counts as varied."""
@@ -22,9 +24,11 @@ SHARED_FATE, SHARED_FATE_IF_VARIED = 4, 250
 """How many equal rows are kept or dropped together, so that copies can be found. Further ones go one by one."""
 
 
-def capacity(table: Table) -> int:
+def capacity(table: Table, options: DataOptions) -> int:
     """The most rows of such a table that a fit holds in memory."""
-    return min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // max(1, table.frame.shape[1])))
+    return min(
+        MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // max(1, table.frame.shape[1] + HISTORY_COLUMNS * bool(options.entity)))
+    )
 
 
 def sample_of(chunks: Iterator[Table], options: DataOptions) -> Table:
@@ -32,7 +36,7 @@ def sample_of(chunks: Iterator[Table], options: DataOptions) -> Table:
     first: list[Table] = []
     for chunk in chunks:
         first.append(chunk)
-        if chunk.kind == "table" and sum(map(len, first)) > capacity(chunk):
+        if chunk.kind == "table" and sum(map(len, first)) > capacity(chunk, options):
             reservoir = Reservoir(first[0], options)
             for chunk in chain((first.pop(0) for _ in range(len(first))), chunks):
                 reservoir.add(chunk)
@@ -46,7 +50,7 @@ class Reservoir:
     def __init__(self, first: Table, options: DataOptions) -> None:
         head = first.frame[:HEAD_ROWS]
         varied = sorted(compared_columns(head, options), key=lambda name: -head[name].nunique())
-        self.columns, self.capacity = varied[:HASHED_COLUMNS], capacity(first)
+        self.columns, self.capacity = varied[:HASHED_COLUMNS], capacity(first, options)
         alike = np.prod([(head[name].value_counts(True, dropna=False) ** 2).sum() for name in self.columns])
         self.shared_fate = SHARED_FATE_IF_VARIED if alike < VARIED else SHARED_FATE
         self.seen = np.zeros(COUNTERS, np.uint8)

@@ -1,0 +1,1 @@
+"""What was known before each row, of its entities and of the table as a whole."""
