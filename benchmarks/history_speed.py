@@ -1,4 +1,4 @@
-"""Time and memory of histories, on made-up card payments: `python -m benchmarks.history_speed [PART ...]`. Linux only."""
+"""Time and memory of histories on made-up payments: `python -m benchmarks.history_speed [PART ...]`. Linux only."""
 
 import sys
 import tempfile

@@ -27,7 +27,7 @@ MANY_ROWS = 300_000
 MANY_LOGITS = 10_000_000
 """Above so many rows times classes there are fewer members, since validation holds every member's logits."""
 RATE, FAST_RATE, MANY_NUMBERS = 0.03, 0.08, 64
-"""A long and wide table gets the fast rate, or else it overfits before the scales have picked its few useful columns."""
+"""A long and wide table gets the fast rate, or it overfits before the scales have picked its useful columns."""
 EMBEDDING_WIDTH = 8
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
