@@ -11,6 +11,10 @@ class UsageError(ValueError):
     """A mistake that the user can mend. The command line prints it without a traceback."""
 
 
+class NoRows(UsageError):
+    """A table without any row of data."""
+
+
 class NoEffect(UsageError):
     """An option that would be ignored."""
 

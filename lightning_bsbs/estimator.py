@@ -1,7 +1,6 @@
 """The default recipe for tables as a scikit-learn estimator."""
 
 from dataclasses import replace
-from itertools import count
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -171,8 +170,9 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
     def _predict(self, model: Predictor, X: Any, history: tuple[Any, Any] | None) -> pd.DataFrame:
         earlier: Any = self._history
         if history is not None:
-            codes = pd.Series(np.asarray(history[1])).map(dict(zip(self.classes_, count(), strict=False)))
-            earlier = ArraySource(self._rows(model, history[0]), codes.to_numpy(float))
+            require(isinstance(history, tuple) and len(history) == 2, "history", type(history), "a pair (X, y)")
+            codes = Target(self.classes_.tolist(), 0).encode(pd.Series(np.asarray(history[1]), name="y"))
+            earlier = ArraySource(self._rows(model, history[0]), np.where(codes < 0, np.nan, codes))
         return model.predict(self._rows(model, X), history=earlier)
 
     def _rows(self, model: Predictor, X: Any) -> Any:

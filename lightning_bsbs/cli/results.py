@@ -211,6 +211,7 @@ class FitResults(Results):
         print(f"  tensorboard --logdir {folder}")
         if isinstance(best, Checkpoints):
             source = f"--data.dataset {shlex.quote(data.dataset)}" if data.dataset else "--data.path NEW"
+            source += " --data.history EARLIER" * prepared.fitted.reads_history
             own = "" if predictor.architecture()["network"] else f" --config {folder}/config.yaml"
             print(f"  bsbs predict{own} --ckpt_path {shlex.quote(str(best.best))} {source} --output predictions.csv")
 
@@ -226,7 +227,9 @@ class FitResults(Results):
             _show(points_table(points, names[section.outcome.positive]))
         if len(worth := importance(predictor, val)):
             write_table(worth, self.folder / "importance.csv")
-            lone = lone_column(worth, section.scores.model.get("roc_auc", 0))
+            history = predictor.known_data.history
+            made = history and worth.column[0] in history.families  # it cannot look ahead, nor be dropped
+            lone = [] if made else lone_column(worth, section.scores.model.get("roc_auc", 0))
             section.notes += lone
             print(importance_line(worth), *lone, sep="\n")
         return points, worth

@@ -167,8 +167,9 @@ def _parse(parser: Parser, command: str, args: list[str]) -> Any:
     """The config of a command, with its checkpoint and output checked."""
     if ignored := typed(args, *IGNORED[command]):
         raise NoEffect(ignored[0], f"on `{command}`")
-    # A run's config.yaml has a ckpt_path of its own, which must not undo one that was typed before it.
-    config = parser.read([*args, *(part for pair in pairwise(args) if pair[0] == "--ckpt_path" for part in pair)])
+    # A run's config.yaml has these options too, which must not undo those that were typed before it.
+    kept = "--ckpt_path", "--against", "--data.history"
+    config = parser.read([*args, *(part for pair in pairwise(args) if pair[0] in kept for part in pair)])
     if "--bsbs.k" in args and config.bsbs.k == 0 and not typed(args, "bsbs.noise"):
         config.bsbs.noise = None  # off is off, also for the noise of a preset
     if "--data.path" in args and command != "fit":

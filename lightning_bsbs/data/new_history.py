@@ -10,9 +10,9 @@ import numpy as np
 
 from lightning_bsbs.data.fitted import FittedData
 from lightning_bsbs.errors import UsageError, listed
-from lightning_bsbs.history.adding import blank_notes, brings_own, pause_notes, read_events
+from lightning_bsbs.history.adding import blank_notes, brings_own, overdue_notes, pause_notes, read_events, read_history
 from lightning_bsbs.history.plan import HistoryValues
-from lightning_bsbs.history.windows import Events, concatenated, in_order, merged
+from lightning_bsbs.history.windows import concatenated, in_order, merged
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
 
@@ -50,19 +50,18 @@ def with_history(
             yield replace(table, history=HistoryValues(plan, given))
         return
     column, target = fitted.roles.get("target"), fitted.target
-    rows: Events | None
     if second is None:
         rows = plan.reader.read(first, options.reading, target if plan.reads_labels else None)
     else:
         rows = read_events(source, plan.reader, target, options, column, plan.reads_labels and first.labels is not None)
-    assert rows is not None
     if not sources and rows.times.min() > plan.begin:  # to score the fit's own table takes no option
         raise UsageError(NO_HISTORY.format(entities=listed(plan.reader.entities)))
-    read = (read_events(one, plan.reader, target, options, column, plan.reads_labels) for one in sources)
+    read = (read_history(one, plan.reader, target, options, column, plan.reads_labels) for one in sources)
     histories = [one for one in read if one is not None]
-    past, notes = reduce(merged, [*histories, rows]), blank_notes(rows, plan.reader)
+    past = in_order(reduce(merged, [*histories, rows]))
+    notes = blank_notes(rows, plan.reader) + overdue_notes(past, rows, plan)
     notes += pause_notes(concatenated(histories), rows, plan) if histories and rows.times.min() > plan.begin else []
-    values, done = HistoryValues.of(plan, in_order(past), rows), 0
+    values, done = HistoryValues.of(plan, past, rows), 0
     for table in chain([first], filter(None, [second]), tables):
         own = values.take(slice(done, done := done + len(table)))
         yield replace(table, history=own, notes=(*table.notes, *notes))

@@ -146,7 +146,10 @@ def _starts(times: np.ndarray, shares: Any, counts: np.ndarray | None) -> np.nda
 
 def _past(times: np.ndarray, cut: Any, gap: str | float | None) -> np.ndarray:
     if not (past := times < cut - _duration(gap, times)).any():
-        raise UsageError(f"--data.gap {gap} leaves no rows to train on: the times run from {times.min()} to {cut}.")
+        raise UsageError(
+            f"--data.gap {gap} leaves no rows to train on: the times run from {times.min()} to {cut}. Where you gave "
+            "none, the gap is --data.delay."
+        )
     return past
 
 

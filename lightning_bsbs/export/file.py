@@ -15,7 +15,7 @@ from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.exporting import IMAGE, Exportable, cannot_export
 from lightning_bsbs.errors import UsageError, listed
 from lightning_bsbs.export.graph import LEAST_RUNTIME, OUTPUTS, graph_of
-from lightning_bsbs.export.script import history_facts, history_script
+from lightning_bsbs.export.script import history_facts, history_script, script_beside
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.pretrained.backbone import in_float32
 from lightning_bsbs.support.atomic import replacing
@@ -38,6 +38,7 @@ def export(predictor: Predictor, output: Path) -> str:
             "share or another aim, as with --model.aim top:0.01."
         )
     columns = _exportable(encoder)
+    script = script_beside(output) if predictor.known_data.reads_history else None
     rows = CHECKED_IMAGES if encoder.reads == "images" else CHECKED_ROWS
     made_up = [(one, name, values) for one in columns for name, values in one.example_inputs(rng, rows).items()]
     order = {name: place for place, name in enumerate(encoder.inputs)}
@@ -57,15 +58,15 @@ def export(predictor: Predictor, output: Path) -> str:
         "threshold": calibrator.threshold,
         "onnxruntime": LEAST_RUNTIME,
     }
-    if scripted := predictor.known_data.reads_history:
+    if script:
         facts["history"] = history_facts(predictor.known_data)
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     apart = _check(content := model.SerializeToString(), examples, ours, predictor)
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as draft:
         draft.write_bytes(content)
-    if scripted:
-        with replacing(script := output.with_suffix(".py")) as draft:
+    if script:
+        with replacing(script) as draft:
             draft.write_text(history_script(), "utf-8")
     made = {one.name for one in predictor.known_data.history.statistics} if predictor.known_data.history else set()
     kinds = {name: _kind(values) for name, values in examples.items() if name not in made}
@@ -78,7 +79,7 @@ def export(predictor: Predictor, output: Path) -> str:
             ),
             *(
                 [f"And {len(made)} history columns, which `predict(records, history)` in {script} computes."]
-                if scripted
+                if script
                 else []
             ),
             *[OTHER_SHAPES] * bool(encoder.embeddings),

@@ -1,12 +1,23 @@
 """`model.py`, which computes an exported model's history columns without this package."""
 
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from lightning_bsbs.data.fitted import FittedData
+from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.read.values import BLANKS, NULLS
 
 HEAD = '"""Written by `bsbs export`. It needs NumPy, onnxruntime and the ONNX file beside it."""\n'
+
+
+def script_beside(output: Path) -> Path:
+    """The script's file beside an ONNX file. One that `bsbs export` did not write is refused, and so kept."""
+    require(output.suffix == ".onnx", "--output", str(output), "a file that ends in .onnx, in lower case")
+    script = output.with_suffix(".py")
+    if script.exists() and not (script.is_file() and script.read_text("utf-8", "replace").startswith(HEAD)):
+        raise UsageError(f"{script} is not from `bsbs export`, which would replace it. Name another --output.")
+    return script
 
 
 def history_script() -> str:
@@ -24,8 +35,9 @@ def history_facts(fitted: FittedData) -> dict[str, Any]:
     reader = plan.reader
     return {
         "time": reader.time,
-        "target": fitted.roles.get("target", "y"),
-        "keys": dict.fromkeys(reader.entities, reader.cased) | dict.fromkeys(reader.categories, False),
+        "target": fitted.roles.get("target", "y") if plan.reads_labels else None,
+        "keys": dict.fromkeys(reader.entities, (reader.cased, reader.apart))
+        | dict.fromkeys(reader.categories, (False, [])),
         "blanks": sorted(BLANKS | NULLS),
         "steps": plan.steps,
         "delay": plan.delay,

@@ -9,13 +9,13 @@ import pandas as pd
 
 from lightning_bsbs.columns.base import counted
 from lightning_bsbs.columns.kinds.history import spelled_value
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import NoRows, UsageError
 from lightning_bsbs.history.plan import HistoryPlan, HistoryValues
 from lightning_bsbs.history.reader import EventReader
 from lightning_bsbs.history.windows import Events, concatenated, merged, order_of
 from lightning_bsbs.read.layout import name_key
 from lightning_bsbs.read.options import DataOptions
-from lightning_bsbs.read.source import as_source, read_tables
+from lightning_bsbs.read.source import as_source, is_table, read_tables
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.target.target import Target
 
@@ -47,13 +47,13 @@ class Log:
         labels = np.concatenate([target.encode(own).astype(np.int16) for own in self.labels])
         events = self._joined(labels)
         rows = events.take(np.arange(len(table)) if table.places is None else table.places)
-        earlier = read_events(options.history, reader, target, options, options.target, options.delay is not None)
+        earlier = read_history(options.history, reader, target, options, options.target, options.delay is not None)
         events = _sorted_in_place(events if earlier is None else merged(earlier, events))
         plan = plan or HistoryPlan.fit(events, reader, target, options)
         many = [
             name for name in reader.entities if len(pd.unique(rows.keys[name])) > MANY_VALUES and plan.delay is not None
         ]
-        grouping = [name for name in reader.entities if name_key(name) == name_key(options.group or "")]
+        grouping = [name for name in reader.entities if _is_group(name, rows, table, options)]
         unit = 1 if reader.clock is None else reader.clock.unix or 86_400
         return replace(
             table,
@@ -72,6 +72,13 @@ class Log:
         return Events(np.concatenate([part.times for part in parts]), keys, numbers, labels)
 
 
+def _is_group(entity: str, rows: Events, table: Table, options: DataOptions) -> bool:
+    """Whether the entity is the table's group: by its name, or by its values where the groups came as an array."""
+    if options.group is not None or not options.own_clocks:
+        return name_key(entity) == name_key(options.group or "")
+    return np.array_equal(pd.factorize(rows.keys[entity])[0], pd.factorize(table.groups)[0])
+
+
 def _sorted_in_place(events: Events) -> Events:
     order = order_of(events)
     for column in (events.times, events.labels, *events.keys.values(), *events.numbers.values()):
@@ -79,25 +86,42 @@ def _sorted_in_place(events: Events) -> Events:
     return events
 
 
-def read_events(
+def read_history(
     source: Any, reader: EventReader, target: Target, options: DataOptions, column: str | None, labelled: bool
 ) -> Events | None:
-    """The events of a history. None without one.
+    """The events of the earlier rows that a user gives, of which there may be none. None without a history.
 
     Args:
-        column: The name of the target's column, which the source must have if its labels are needed.
+        column: The name of the target's column, which the source must have if it is to be `labelled`.
     """
     if source is None or brings_own(source):
         return None
     if isinstance(source, Events):
         return source
+    if isinstance(source, list) and not source:
+        return reader.no_events()
+    if not is_table(source := as_source(source)):
+        raise UsageError(
+            "--data.history must be one table: a file, a folder or pattern of files, a DataFrame or a list of records."
+        )
+    try:
+        return read_events(source, reader, target, options, column, labelled)
+    except NoRows:
+        return reader.no_events()
+    except UsageError as error:
+        raise UsageError(f"In the history: {error}") from error
+
+
+def read_events(
+    source: Any, reader: EventReader, target: Target, options: DataOptions, column: str | None, labelled: bool
+) -> Events:
+    """The events of a table. If they are to be `labelled`, it must have the target's `column`."""
     roles = {"target": column} if labelled and column else {}
-    chunks = read_tables(as_source(source), options.reading, {}, roles, reader.inputs, reader.verbatim)
     parts = []
-    for chunk in chunks:
+    for chunk in read_tables(source, options.reading, {}, roles, reader.inputs, reader.verbatim):
         if labelled and chunk.labels is None:
             raise UsageError(
-                f"The history lacks the column {column!r}, whose earlier labels the model reads. Add it, with blanks "
+                f"The table lacks the column {column!r}, whose earlier labels the model reads. Add it, with blanks "
                 "for the labels that are not known yet."
             )
         parts.append(reader.read(chunk, options.reading, target if labelled else None))
@@ -133,4 +157,19 @@ def pause_notes(earlier: Events, rows: Events, plan: HistoryPlan) -> list[str]:
         f"The history ends {spelled_value(pause, form)} before these rows begin, but training never paused for over "
         f"{spelled_value(plan.longest_pause, form)}. Without the rows in between, every entity looks idle and the "
         "probabilities are off. Add them to --data.history."
+    ]
+
+
+def overdue_notes(past: Events, rows: Events, plan: HistoryPlan) -> list[str]:
+    """A note if the `past`, in order of time, has long been without the labels that are due by the last row."""
+    if not plan.reads_labels or plan.delay is None or plan.longest_pause is None:
+        return []
+    due = np.searchsorted(past.times, rows.times.max() - plan.delay, "right")
+    first = np.flatnonzero(past.labels[:due] >= 0).max(initial=-1) + 1
+    if first == due or past.times[due - 1] - past.times[first] <= max(plan.delay, 2 * plan.longest_pause):
+        return []
+    delay = spelled_value(plan.delay, "seconds" if plan.reader.clock else "duration")
+    return [
+        f"The model counts on each label after a delay of {delay}, but the latest {due - first:,} rows of that age "
+        "have none. The later probabilities are worse for it. Add those labels to the history or to the rows."
     ]

@@ -73,7 +73,8 @@ class Candidates:
             activity += [("count", None, None), ("since_first", None, None)] * bool(by)
             found[f"{who}: activity"] = self._named(who, by, by, activity)
             for number in self.events.numbers:
-                found[f"{who}: {number}"] = self._named(who, by, by, self._of_number(number, spans, bool(by)))
+                name = f"{who}: {number}{' (the column)' * (number in ('activity', 'earlier labels'))}"
+                found[name] = self._named(who, by, by, self._of_number(number, spans, bool(by)))
             found[f"{who}: earlier labels"] = self._named(who, by, by, self._of_labels(by, spans))
         measures: list[Measure]
         pairs = list(combinations(entities, 2))[:MOST_PAIRS]

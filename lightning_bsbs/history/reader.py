@@ -15,7 +15,7 @@ from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.history.windows import Events
 from lightning_bsbs.read.copies import undeclared_columns
 from lightning_bsbs.read.groups import as_ids
-from lightning_bsbs.read.layout import find_column
+from lightning_bsbs.read.layout import find_column, matching_names, name_key
 from lightning_bsbs.read.options import DataOptions, columns_in
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.spelling import case_counts, kept_apart, spellings
@@ -50,6 +50,8 @@ class EventReader:
             dict.fromkeys(find_column(frame, name, "--data.entity") for name in columns_in(frame, options.entity))
         )
         require(time not in entities, "--data.entity", time, "another column than --data.time")
+        for name in entities:
+            require(name_key(name) != name_key(options.target or ""), "--data.entity", name, "other than the target")
         require(len(entities) <= MOST_ENTITIES, "The number of entities", len(entities), f"at most {MOST_ENTITIES}")
         named = [name for name in undeclared_columns(frame, options, categorical=True) if name not in (time, *entities)]
         plain = set(undeclared_columns(frame, options))
@@ -77,9 +79,7 @@ class EventReader:
     def read(self, table: Table, reading: Reading, target: Target | None) -> Events:
         """The table's events. Without a `target`, or without the table's labels, no label is known."""
         frame = table.frame
-        cells = {
-            name: frame[name if name in frame else find_column(frame, name, "The history")] for name in self.inputs
-        }
+        cells = {name: _column(frame, name) for name in self.inputs}
         times = self.clock.seconds(cells[self.time], reading) if self.clock else as_numbers(cells[self.time], reading)
         if (blank := ~np.isfinite(times)).any():
             raise UsageError(
@@ -92,6 +92,12 @@ class EventReader:
         labels = np.full(len(table), -1) if target is None or table.labels is None else target.encode(table.labels)
         return Events(times, keys, numbers, labels.astype(np.int16))
 
+    def no_events(self) -> Events:
+        """The events of a table without rows."""
+        keys = {name: np.zeros(0, np.int64) for name in (*self.entities, *self.categories)}
+        numbers = {one.name: np.zeros(0, np.float32) for one in self.numbers}
+        return Events(np.zeros(0), keys, numbers, np.zeros(0, np.int16))
+
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -100,6 +106,13 @@ class EventReader:
         clock, numbers = state["clock"] and Date.from_state(state["clock"]), map(Number.from_state, state["numbers"])
         parts: dict[str, Any] = {"clock": clock, "numbers": list(numbers)}
         return cls(**state | parts)
+
+
+def _column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The column of this name, whatever its case and spaces."""
+    if name not in frame and not matching_names(frame.columns, [name]):
+        raise UsageError(f"The table lacks the column {name!r}, from which history columns are made. Add it.")
+    return frame[find_column(frame, name, "--data.entity")]
 
 
 def _hashes(cells: pd.Series, cased: bool, apart: Collection[str]) -> np.ndarray:

@@ -40,6 +40,8 @@ def history_inputs(records: Records, history: Records) -> dict[str, np.ndarray]:
     statistics = [Statistic(*one) for one in plan["statistics"]]
     if not records:
         return {one.name: np.zeros(0) for one in statistics}
+    if plan["target"] and history and not _target_in(history):
+        raise ValueError(f"The history lacks {plan['target']!r}. Give it, with None for a label that is not known yet.")
     rows, earlier = _events(records, codes), _events(history, codes)
     columns = history_columns(statistics, plan["steps"], plan["delay"], in_order(merged(earlier, rows)), rows)
     return {one.name: column.astype(float) for one, column in zip(statistics, columns, strict=True)}
@@ -47,19 +49,36 @@ def history_inputs(records: Records, history: Records) -> dict[str, np.ndarray]:
 
 def _events(records: Records, codes: dict[str, int]) -> Events:
     """The records' events. `codes` numbers the entities and categories that have been met so far."""
-    facts = _model()[1]
-    plan, classes = facts["history"], {name.casefold(): place for place, name in enumerate(facts["classes"])} | {"": -1}
+    plan = _model()[1]["history"]
     times = np.array([record[plan["time"]] for record in records], float)
     if np.isnan(times).any():
         raise ValueError(f"A row has no {plan['time']!r}, so its history is unknown.")
     keys = {}
-    for name, cased in plan["keys"].items():
-        texts = (_text(record[name]) for record in records)
+    for name, (cased, apart) in plan["keys"].items():
+        texts, apart = (_text(record[name]) for record in records), set(apart)
         spelled = ("" if text.lower() in plan["blanks"] else text if cased else text.lower() for text in texts)
+        spelled = (str(int(text)) if text.isdecimal() and text not in apart else text for text in spelled)
         keys[name] = np.array([codes.setdefault(text, len(codes)) for text in spelled], np.int64)
     numbers = {name: np.array([record[name] for record in records], np.float32) for name in plan["steps"]}
-    labels = [classes[_text(record.get(plan["target"])).casefold()] for record in records]
-    return Events(times, keys, numbers, np.array(labels, np.int16))
+    return Events(times, keys, numbers, _labels(records))
+
+
+def _labels(records: Records) -> np.ndarray:
+    """Each record's class, or -1 where it is not known or not needed."""
+    facts, column = _model()[1], _target_in(records)
+    classes = dict.fromkeys(facts["history"]["blanks"], -1)
+    classes |= {_text(name).casefold(): place for place, name in enumerate(facts["classes"])}
+    texts = [_text(record.get(column) if column else None).casefold() for record in records]
+    if unknown := set(texts) - classes.keys():
+        raise ValueError(f"{min(unknown)!r} in {column!r} is none of the classes {facts['classes']}, nor None.")
+    return np.array([classes[text] for text in texts], np.int16)
+
+
+def _target_in(records: Records) -> str | None:
+    """The records' key for the target, in any letter case. None if they have none, or if the model reads no label."""
+    target = _model()[1]["history"]["target"]
+    names = sorted(set().union(*records), key=lambda name: name != target) if target else []
+    return next((name for name in names if str(name).casefold() == target.casefold()), None)
 
 
 def _text(cell: Any) -> str:

@@ -67,7 +67,8 @@ def concatenated(parts: Sequence[Events]) -> Events:
 
 def merged(history: Events, rows: Events) -> Events:
     """Both together. A row that is in both counts once, with its label from either."""
-    near = np.flatnonzero((history.times >= rows.times.min()) & (history.times <= rows.times.max()))
+    first, last = rows.times.min(initial=np.inf), rows.times.max(initial=-np.inf)
+    near = np.flatnonzero((history.times >= first) & (history.times <= last))
     ours, theirs = _numbered(history.take(near).content()), _numbered(rows.content())
     _, known, again = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
     labels = history.labels.copy()

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from lightning_bsbs.errors import UsageError, listed
+from lightning_bsbs.errors import NoRows, UsageError, listed
 from lightning_bsbs.read.files import is_table_file, read_file
 from lightning_bsbs.read.frames import as_frame, by_position, from_columns, from_records, is_frame, joined
 from lightning_bsbs.read.layout import RawChunks, Verbatim
@@ -71,12 +71,12 @@ def read_chunks(
     """
     if not isinstance(source, str | os.PathLike):
         if (frame := _from_memory(source)).empty:
-            raise UsageError(f"The {type(source).__name__} has no rows of data.")
+            raise NoRows(f"The {type(source).__name__} has no rows of data.")
         yield Chunk(frame, 1, True)
         return
     groups = _gathered(_raw_chunks(Path(source).expanduser(), reading, expect, text, unused))
     if not (first := next(groups, None)):
-        raise UsageError(f"{source} has no rows of data.")
+        raise NoRows(f"{source} has no rows of data.")
     # Codes such as 007 may look like numbers in one raw chunk and not in another.
     raw_chunks = first[0]
     mixed = {

@@ -1,6 +1,7 @@
 """A model that learns from the past of each card or machine, through every way in."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,10 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, load
+from lightning_bsbs.columns.kinds.history import History
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare import compare
+from lightning_bsbs.export.script import history_script
 from lightning_bsbs.nets import TableNet
 from tests.encoders import messages
 from tests.history.logs import ARGS, OPTIONS, machines, payments
@@ -121,6 +124,45 @@ def test_odd_histories_get_the_right_treatment_or_a_message(model, right):
     assert model.predict(row, history=waiting).p_yes.iloc[0] == pytest.approx(right.iloc[0], abs=1e-5)
 
 
+def test_an_empty_history_is_the_start_of_the_log(model):
+    PAST[:0].to_csv("empty.csv", index=False)
+    alone = model.predict(TODAY[:50], history="none")
+    for empty in ([], PAST[:0], "empty.csv"):
+        with pytest.warns(UserWarning, match="start of the log"):
+            pd.testing.assert_frame_equal(model.predict(TODAY[:50], history=empty), alone)
+
+
+def test_a_fault_names_the_table_that_has_it(model):
+    with pytest.raises(UsageError, match=r"^In the history: Line 8 has no time"):
+        model.predict(TODAY, history=PAST.assign(paid=PAST.paid.mask(PAST.index == 7)))
+    with pytest.raises(UsageError, match=r"^The table lacks the column 'card'"):
+        model.predict(TODAY.drop(columns="card"), history=PAST)
+    for several in (["one.csv", "two.csv"], [PAST, TODAY]):
+        with pytest.raises(UsageError, match="must be one table"):
+            model.predict(TODAY, history=several)
+
+
+def test_labels_that_are_long_overdue_get_a_note(model, recwarn):
+    unlabelled, due = TODAY.drop(columns="fraud"), (TODAY.paid <= TODAY.paid.max() - pd.Timedelta("2D")).sum()
+    model.predict(unlabelled[:100], history=PAST)
+    model.predict(TODAY, history=PAST)
+    assert not any("counts on each label" in str(one.message) for one in recwarn)
+    with pytest.warns(UserWarning, match=f"delay of 2 days, but the latest {due:,} rows"):
+        model.predict(unlabelled, history=PAST)
+    with pytest.warns(UserWarning, match="counts on each label"):
+        model.predict(TODAY[:1], history=PAST.assign(fraud=None))
+
+
+def test_a_number_named_like_a_family_takes_nothing_from_it():
+    table = ImbalancedDataModule(PAST.rename(columns={"amount": "activity"}), **OPTIONS).read(Needs())[0]
+    assert {"card: rows so far", "card: last known activity"} <= {one.name for one in table.history.plan.statistics}
+
+
+def test_a_reason_keeps_a_label_with_a_colon_whole():
+    column = History.fit("card: earlier labels", ["card: labels P1: urgent so far"], ["count"], np.zeros((5, 1)))
+    assert column.reason([3]) == "card: 3 labels P1: urgent so far, usually 0"
+
+
 def test_a_checkpoint_holds_no_history(run):
     plan = torch.load(run / "checkpoints/best.ckpt")["state_dict"]["_extra_state"]["fitted"]["history"]
     assert len(json.dumps(plan)) < 20_000 and "C17" not in json.dumps(plan)
@@ -148,13 +190,15 @@ def test_a_history_that_tells_nothing_is_dropped_and_then_not_asked_for():
     assert not model.fitted.history.families and len(model.predict(TODAY)) == len(TODAY)
 
 
-def test_beside_a_group_each_machine_has_its_own_clock():
+def test_beside_a_group_each_machine_has_its_own_clock(capsys):
     train, new = machines(60, 0), machines(40, 1)
     train.to_csv("machines.csv", index=False)
     roles = "--data.time", "cycle", "--data.entity", "machine", "--data.group", "machine"
     model = load(
         fit(".", "--data.path", "machines.csv", "--data.target", "fails", *roles, *FAST) / "checkpoints/best.ckpt"
     )
+    said = capsys.readouterr().out
+    assert "--data.path NEW --data.history" in said and "--data.drop" not in said
     assert pd.Series(model.fitted.record.split).groupby(train.machine).nunique().max() == 1
     assert "machine" not in model.fitted.encoder.sources and "cycle" in model.fitted.encoder.sources
     got = model.predict(new, history="none").p_True
@@ -213,6 +257,17 @@ def test_the_estimator_remembers_its_rows_or_takes_a_history():
     np.testing.assert_allclose(model.predict_proba(later), model.predict_proba(later, history=(x, y)), atol=1e-6)
     told = model.predict_proba(later, history=(LOG.drop(columns="fraud"), LOG.fraud))[:, 1]
     assert average_precision_score(truth == "yes", told) > 0.6
+    np.testing.assert_allclose(model.predict_proba(later, (x, y.str.upper())), model.predict_proba(later), atol=1e-6)
+    for history, message in ((PAST, "a pair"), ((x, y.replace("yes", "fraud")), "not one of the classes")):
+        with pytest.raises(UsageError, match=message):
+            model.predict_proba(later, history=history)
+
+
+def test_an_entity_that_came_as_an_array_of_groups_is_no_feature():
+    log = machines(20, 0)
+    model = BSBSClassifier("fast", time="cycle", entity="machine", max_epochs=1, random_state=0)
+    model.fit(log.drop(columns="fails"), log.fails, groups=log.machine)
+    assert "machine" not in model.model_.fitted.encoder.sources
 
 
 def test_the_exported_script_gives_the_same_without_torch(run, right):
@@ -228,6 +283,35 @@ assert not {"torch", "pandas", "lightning_bsbs"} & set(sys.modules)
     np.testing.assert_allclose(json.loads(Path("got.json").read_text()), right, atol=1e-4)
 
 
+def test_export_never_replaces_a_script_of_the_users(run, capsys):
+    Path("model.py").write_text("mine = True")
+    args = "export", "--ckpt_path", run / "checkpoints/best.ckpt", "--overwrite", "true"
+    assert bsbs(*args) == 2 and "Name another --output" in capsys.readouterr().err
+    assert bsbs(*args, "--output", "other.ONNX") == 2
+    assert Path("model.py").read_text() == "mine = True" and not Path("model.onnx").exists()
+
+
+def test_the_exported_script_reads_records_as_predict_does():
+    PAST.to_csv("past.csv", index=False)
+    shouted = [arg.upper() if arg == "fraud" else arg for arg in ARGS]
+    best = fit(".", "--data.path", "past.csv", *shouted, *FAST, "--trainer.max_epochs", 2) / "checkpoints/best.ckpt"
+    Path("served.py").write_text(history_script())  # as an earlier export has left it
+    assert bsbs("export", "--ckpt_path", best, "--output", "served.onnx", "--overwrite", "true") == 0
+    predict = runpy.run_path("served.py")["predict"]
+    earlier = PAST.assign(terminal=PAST.terminal.map("{:03}".format), fraud=PAST.fraud.mask(PAST.index % 9 == 0, "NA"))
+    rows, history = (
+        part.assign(paid=(part.paid - pd.Timestamp(0)).dt.total_seconds()).to_dict("records")
+        for part in (TODAY, earlier)
+    )
+    expected = load(best).predict(TODAY, history=earlier).p_yes
+    np.testing.assert_allclose([one["p_yes"] for one in predict(rows, history)], expected, atol=1e-4)
+    with pytest.raises(ValueError, match="'pending' in 'fraud' is none of the classes"):
+        predict(rows, [history[0] | {"fraud": "pending"}])
+    del history[0]["fraud"]
+    with pytest.raises(ValueError, match="The history lacks"):
+        predict(rows, history[:1])
+
+
 def test_a_log_without_options_gets_a_hint_and_a_plain_table_none():
     assert "--data.time paid --data.entity '[card, terminal]'" in "\n".join(prepared(PAST, target="fraud").notes)
     plain = PAST.drop(columns=["card", "terminal"]).assign(amount=PAST.amount.round())
@@ -240,6 +324,8 @@ def test_a_log_without_options_gets_a_hint_and_a_plain_table_none():
         ({"time": None}, "--data.time must be"),
         ({"entity": None}, "--data.delay has no effect"),
         ({"entity": "crad"}, "Did you mean 'card'"),
+        ({"entity": "Fraud"}, "other than the target"),
+        ({"delay": "80d"}, "the gap is --data.delay"),
         ({"delay": "soon"}, "--data.delay must be"),
     ],
 )
@@ -269,3 +355,16 @@ def test_a_retrained_model_is_compared_with_the_old_one_on_rows_that_neither_saw
     assert bsbs("test", "--ckpt_path", best(new), "--against", best(new), *rows) == 0
     assert "Neither model" in (new / "against_2.html").read_text()
     assert bsbs("test", "--ckpt_path", best(new), "--against", best(run), "--data.path", "grown.csv") == 2
+
+
+def test_against_outlasts_a_config_and_refuses_another_target(run, capsys):
+    both = LOG.assign(large=np.where(LOG.amount > 200, "yes", "no"))
+    both[:1000].drop(columns="fraud").to_csv("large.csv", index=False)
+    both[4500:].to_csv("later.csv", index=False)
+    other = fit(".", "--data.path", "large.csv", "--data.target", "large", *FAST, "--trainer.max_epochs", 1)
+    other, best = other / "checkpoints/best.ckpt", run / "checkpoints/best.ckpt"
+    history, later = ("--data.history", run.parents[1] / "past.csv"), ("--data.path", "later.csv")
+    assert bsbs("test", "--ckpt_path", best, "--against", other, *history, *later) == 2
+    assert "different targets, 'fraud' and 'large'" in capsys.readouterr().err
+    assert bsbs("test", "--ckpt_path", best, "--against", best, *history, "--config", run / "config.yaml", *later) == 0
+    assert "Neither model" in capsys.readouterr().out

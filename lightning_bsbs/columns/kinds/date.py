@@ -138,8 +138,9 @@ class Date(Quantity, Conventional):
         values = dates.checked(cells)
         if self.zone not in (None, "UTC"):  # a cell that names no zone is on the clock of training
             local = np.ones(len(values), bool) if dates.offsets is None else np.isnat(dates.offsets)
-            ahead = offsets_at(values - offsets_at(values, str(self.zone)), str(self.zone)) if local.any() else 0
-            values = np.where(local, values - ahead, values)
+            if local.any():
+                ahead = offsets_at(values - offsets_at(values, str(self.zone)), str(self.zone))
+                values = np.where(local, values - ahead, values)
         return (values - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
     def _days(self, dates: Parsed) -> Parsed:

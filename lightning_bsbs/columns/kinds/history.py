@@ -85,7 +85,7 @@ class History(Column, Exportable):
         if np.isnan(values).all():
             return f"{self.name} is unknown"
         at = int(np.argmax(np.where(np.isnan(values), -1, abs(self._scaled(values[None])[0]))))
-        (who, what), form = self.statistics[at].rsplit(": ", 1), self.forms[at]
+        (who, what), form = self.statistics[at].split(": ", 1), self.forms[at]
         value, usual = (spelled_value(own, form) for own in (values[at], self.medians[at]))
         return f"{who}: {f'{what} is {value}' if form == 'number' else f'{value} {what}'}, usually {usual}"
 
