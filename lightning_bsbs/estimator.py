@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import is_list_like
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -19,8 +20,11 @@ from lightning_bsbs.pretrained import device_for
 from lightning_bsbs.read.frames import as_frame, is_frame
 from lightning_bsbs.read.lazy import refuse_lazy
 from lightning_bsbs.read.options import ArraySource
+from lightning_bsbs.read.table import is_sparse
 from lightning_bsbs.read.text import is_prose
 from lightning_bsbs.target.decision import Aim
+from lightning_bsbs.target.labels import joined_labels
+from lightning_bsbs.target.multilabel.target import MultiLabelTarget
 from lightning_bsbs.target.target import Target
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.callback import BSBSCallback
@@ -85,20 +89,18 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         self.time, self.entity, self.delay = time, entity, delay
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """`sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold."""
+        """Train on a class for each row, or on an indicator matrix of labels, in which NaN is unknown.
+
+        `sample_weight` says how many real rows each row stands for. Rows of one group stay in one fold.
+        """
         X = self._checked(_as_column(X), reset=True)
         self._columns = getattr(self, "feature_names_in_", None)  # SHAP clears that, and then passes arrays
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise UsageError("y has only one class. Training needs rows of at least two.")
+        codes, target = self._encoded(y)
+        check_consistent_length(X, codes)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         used = self.costs is None or self.aim == "costs" or self.loss is not None
         require(used, "aim", self.aim, "'costs' where costs are given, which would otherwise change nothing")
-        target = Target(self.classes_.tolist(), 0)
         mix = {target.index(k, "mix"): v for k, v in self.mix.items()} if isinstance(self.mix, dict) else self.mix
         data = ImbalancedDataModule.from_arrays(
             X,
@@ -133,9 +135,10 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any, history: tuple[Any, Any] | None = None) -> np.ndarray:
-        """Each row's class. With an `entity`, a `history` of `(X, y)` takes the place of the training rows."""
-        predictions = self._predict(self._model(), X, history).prediction.to_numpy()
-        return self.classes_[predictions]
+        """Each row's class or indicators. With an `entity`, a `history` of `(X, y)` replaces the training rows."""
+        model = self._model()
+        predictions = model.target.encode(self._predict(model, X, history).prediction)
+        return predictions.astype(self._indicator_type) if predictions.ndim > 1 else self.classes_[predictions]
 
     def predict_proba(self, X: Any, history: tuple[Any, Any] | None = None) -> np.ndarray:
         """Each row's probabilities, in the order of `classes_`. `history` is as in `predict`."""
@@ -148,13 +151,34 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
         if hasattr(self, "model_"):
             self.model_.net.cpu()  # so that the pickle opens on a machine without a GPU
         return super().__getstate__()
+
+    def _encoded(self, y: Any) -> tuple[Any, Target]:
+        """`y` as class codes or indicators, and a target that knows the `classes_`, which this sets."""
+        y = y if hasattr(y, "shape") else np.asarray(y, object if _has_lists(y) else None)
+        if len(y.shape) == 2 and y.shape[1] > 1:
+            y = y if is_sparse(y) else np.asarray(y)
+            self.classes_, self._indicator_type = np.arange(y.shape[1]), y.dtype if y.dtype.kind in "biuf" else int
+            return y, MultiLabelTarget(self.classes_.tolist(), 0)
+        y = column_or_1d(y, warn=True)
+        if _has_lists(y):
+            raise UsageError("y holds lists. Give an indicator matrix, such as MultiLabelBinarizer makes of them.")
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise UsageError("y has only one class. Training needs rows of at least two.")
+        if joined := joined_labels([str(name) for name in self.classes_]):
+            raise UsageError(
+                f"y has several labels in one cell, such as {joined[0]!r}. Give an indicator matrix, as "
+                f"y.str.get_dummies({joined[1]!r}) makes. `bsbs fit` takes --data.label_separator {joined[1]!r}."
+            )
+        return codes, Target(self.classes_.tolist(), 0)
 
     def _encodes(self, X: Any, encoders: tuple[str, ...]) -> bool:
         """Whether a pretrained encoder will read some column. Without one, a fit is done before a GPU has started."""
@@ -171,8 +195,11 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         earlier: Any = self._history
         if history is not None:
             require(isinstance(history, tuple) and len(history) == 2, "history", type(history), "a pair (X, y)")
-            codes = Target(self.classes_.tolist(), 0).encode(pd.Series(np.asarray(history[1]), name="y"))
-            earlier = ArraySource(self._rows(model, history[0]), np.where(codes < 0, np.nan, codes))
+            labels = history[1] if is_sparse(history[1]) else np.asarray(history[1])
+            if labels.ndim == 1:
+                codes = Target(self.classes_.tolist(), 0).encode(pd.Series(labels, name="y"))
+                labels = np.where(codes < 0, np.nan, codes)
+            earlier = ArraySource(self._rows(model, history[0]), labels)
         return model.predict(self._rows(model, X), history=earlier)
 
     def _rows(self, model: Predictor, X: Any) -> Any:
@@ -202,6 +229,13 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
             self, X, reset=reset, skip_check_array=named, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
         return X.reset_index(drop=True) if named else X
+
+
+def _has_lists(y: Any) -> bool:
+    """Whether `y` is a sequence of lists of labels, which no matrix is."""
+    if not (isinstance(y, list | tuple | np.ndarray) and len(y) and is_list_like(y[0])):
+        return False
+    return isinstance(y, np.ndarray) or len({len(row) for row in y if is_list_like(row)}) > 1
 
 
 def _as_column(X: Any) -> Any:

@@ -40,6 +40,10 @@ class Loss:
         """Each row's loss, before any class weight."""
         return F.cross_entropy(logits, y, reduction="none")
 
+    def labels(self, logits: Tensor, has: Tensor) -> Tensor:
+        """With several labels a row, the loss of each label of each row, from the mask of those that it `has`."""
+        return F.binary_cross_entropy_with_logits(logits, has.to(logits.dtype), reduction="none")
+
 
 @dataclass
 class CrossEntropy(Loss):
@@ -91,8 +95,43 @@ class Focal(Loss):
         require(self.gamma >= 0, "gamma", self.gamma, "at least 0")
 
     def rows(self, logits: Tensor, y: Tensor) -> Tensor:
-        losses = super().rows(logits, y)
-        return (-torch.expm1(-losses)).clamp(min=1e-12) ** self.gamma * losses  # at 0 the slope may be infinite
+        return _focused(super().rows(logits, y), self.gamma)
+
+    def labels(self, logits: Tensor, has: Tensor) -> Tensor:
+        return _focused(super().labels(logits, has), self.gamma)
+
+
+@dataclass
+class Asymmetric(Loss):
+    """A focal loss that spares absent labels more than present ones, and easy absent ones wholly (Ridnik et al. 2021).
+
+    With one class a row, the other classes are the absent labels.
+
+    Args:
+        gamma_positive: The focal exponent for the labels that a row has.
+        gamma_negative: The focal exponent for the labels that a row lacks.
+        margin: What is taken from the probability of a label that a row lacks.
+    """
+
+    gamma_positive: float = 0.0
+    gamma_negative: float = 4.0
+    margin: float = 0.05
+
+    def __post_init__(self) -> None:
+        for name in ("gamma_positive", "gamma_negative"):
+            require(getattr(self, name) >= 0, name, getattr(self, name), "at least 0")
+        require(0 <= self.margin < 1, "margin", self.margin, "at least 0 and below 1")
+
+    def rows(self, logits: Tensor, y: Tensor) -> Tensor:
+        has = y[:, None] == torch.arange(logits.shape[1], device=y.device)
+        return self._of(logits.log_softmax(1), has).sum(1)
+
+    def labels(self, logits: Tensor, has: Tensor) -> Tensor:
+        return self._of(F.logsigmoid(logits), has)
+
+    def _of(self, log_probs: Tensor, has: Tensor) -> Tensor:
+        absent = -(self.margin - torch.expm1(log_probs)).clamp(1e-8, 1).log()
+        return torch.where(has, _focused(-log_probs, self.gamma_positive), _focused(absent, self.gamma_negative))
 
 
 @dataclass
@@ -148,11 +187,17 @@ class Criterion:
 
     def __call__(self, logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
         """Each row's loss and class weight. Rows come member after member."""
+        y = y.long().flatten()
         if self.shifts is not None:
             logits = (logits.unflatten(0, (len(self.shifts), -1)) + self.shifts[:, None]).flatten(0, 1)
         if self.margins is not None:
             logits = logits.scatter_add(1, y[:, None], -_own(self.margins, y).to(logits.dtype)[:, None])
         return self.loss.rows(logits, y), None if self.weights is None else _own(self.weights, y)
+
+
+def _focused(losses: Tensor, gamma: float) -> Tensor:
+    """Log losses, each scaled by the probability of the mistake to the power of `gamma`."""
+    return (-torch.expm1(-losses)).clamp(min=1e-12) ** gamma * losses  # at 0 the slope may be infinite
 
 
 def _own(table: Tensor, y: Tensor) -> Tensor:

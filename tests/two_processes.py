@@ -13,6 +13,7 @@ from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, Imba
 from lightning_bsbs.ensembles import RUSBoost
 from lightning_bsbs.resampling import VAEOverSampler
 from tests.kit import Budget, Indexed, Mine, Watch, numbered, same_weights, skewed, small_net, trainer
+from tests.tagged import tagged
 
 TWO = {"strategy": "ddp", "devices": 1, "num_nodes": 2}
 SET_UPS = {
@@ -25,13 +26,14 @@ SET_UPS = {
     "in time": ({"members": 5}, {"time": "day"}, {"k": 0.1}),
     "history": ({"net": "MLP"}, {"time": "day", "entity": "shop", "delay": 2}, {"k": 0.1}),
     "weights": ({}, {"weights": 1 + np.arange(103) % 3}, {"k": 0}),
+    "several labels": ({"net": "MLP", "members": 3, "loss": "Asymmetric"}, {"resampler": "ROS"}, {"k": 0.1}),
 }
 
 
 def set_up(name, batch_size, **processes):
     """The probabilities and validation metrics of a run in float64."""
     model, data, selection = SET_UPS[name]
-    x, y = skewed(103, (0.75, 0.25))
+    x, y = tagged(103)[:2] if name == "several labels" else skewed(103, (0.75, 0.25))
     model = ImbalancedClassifier(**{"net": small_net(), "lr": 0.01, **model})
     fitter = trainer(BSBSCallback(**selection), max_epochs=4, precision="64-true", **processes)
     x = pd.DataFrame(x).add_prefix("x").assign(day=range(103)) if "time" in data else x

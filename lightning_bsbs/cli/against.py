@@ -44,7 +44,7 @@ def compare_checkpoints(new: str, old: str, options: DataOptions, model: Any) ->
             f"{source} has {len(rows):,} rows that neither model was trained on, and it takes some of at least two "
             "classes. Name later rows with --data.path."
         )
-    if (parts[0].y[rows] != parts[1].y[rows]).any():
+    if not np.array_equal(*(part.labels[rows] for part in parts)):
         targets = (repr(one.known_data.roles.get("target")) for one in predictors)
         raise UsageError(f"The models predict different targets, {' and '.join(targets)}, so they cannot be compared.")
     first, second = (one.assess(part.only(rows)) for one, part in zip(predictors, parts, strict=True))

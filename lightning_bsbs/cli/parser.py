@@ -45,6 +45,9 @@ class Parser(ArgumentParser):
                 raise UsageError(
                     f"{option} names one column, but was given {' and '.join(map(repr, names))}. Keep one."
                 )
+        for place in _places("--data.target", args):
+            if args[place].startswith("[") and args[place].endswith("]"):
+                args[place] = json.dumps(_listed("--data.target", args[place]))
         for option in COLUMN_LISTS:
             places = _places(option, args)
             if option == "--data.carry" and "true" in (args[place].lower() for place in places):

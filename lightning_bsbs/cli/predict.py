@@ -78,9 +78,9 @@ def write(predictor: Predictor, chunks: Judged, output: str, reasons: int) -> No
     job = PredictionJob(predictor, reasons, print)
     write_chunks(job.frames(chunks), output)
     print(f"Wrote {job.rows:,} predictions to {output}")
-    name, held = predictor.target.names[predictor.target.positive], predictor.calibrator.held
+    held = predictor.calibrator.held
     before = f", against {100 * flagged(held):.3g}% in validation" if held else ""
-    print(f"{job.flagged:,} of them ({100 * job.flagged / job.rows:.3g}%) are {name}{before}.")
+    print(f"{job.flagged:,} of them ({100 * job.flagged / job.rows:.3g}%) {predictor.target.flagged_as}{before}.")
     if reasons and job.rows > ALL_ROWS:
         print(f"In a file of over {ALL_ROWS:,} rows, only the flagged ones get reasons.")
     if job.shortfall:

@@ -23,15 +23,18 @@ from lightning_bsbs.model.importance import importance, lone_column
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.read.output import write_table
 from lightning_bsbs.report.baselines import baselines
-from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, points_table, summary_table
+from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, labels_table, points_table, summary_table
 from lightning_bsbs.report.findings import against_baselines, below_validation, known_against_new
 from lightning_bsbs.report.hard_rows import HardRows
+from lightning_bsbs.report.multilabel import reporter_for
 from lightning_bsbs.report.points import operating_points
-from lightning_bsbs.report.run_page import Section, render
+from lightning_bsbs.report.reporter import Reporter
+from lightning_bsbs.report.run_page import render
+from lightning_bsbs.report.section import Section
 from lightning_bsbs.report.slices import known_and_new, periods, slices, subgroup_scores
 from lightning_bsbs.report.summary import summary
 from lightning_bsbs.support.atomic import replacing
-from lightning_bsbs.target.metrics import Outcome, score
+from lightning_bsbs.target.metrics import Outcome
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fine_tuning import will_fine_tune
@@ -88,39 +91,43 @@ class Results(AfterRun):
         """Score one split, print its table and notes, and add its section of the report."""
         names, aim, rows = predictor.target.names, predictor.calibrator.aim, _rows(split, part)
         self.record(split, outcome, names)
+        reporter = reporter_for(predictor.target)
         notes = [SEEN] if part.seen else [] if part.tunes else drift_notes(predictor, part)
         for note in notes:
             print(note)
         rule = "raw argmax" if aim.name == "argmax" else f"decisions for {aim}"
-        scores, positive = summary(outcome, names, aim if part.tunes else None), names[outcome.positive]
+        scores, positive = reporter.summary(outcome, aim if part.tunes else None), reporter.subject(outcome)
         whole = part.table.count(part.order)
         counted = f"{len(outcome.y):,} {rows}" + (f" that stand for {whole:,}" if whole > len(outcome.y) else "")
-        _show(summary_table(f"{counted}, {rule}", scores, outcome, positive))
+        _show(summary_table(f"{counted}, {rule}", scores, outcome, reporter.caveat(outcome)))
+        if len(labels := reporter.by_label(outcome, predictor.calibrator)):
+            write_table(labels, file := self.folder / f"{split}_labels.csv")
+            _show(labels_table(labels, file.name))
         subgroups = self.subgroups(predictor, split, part, outcome)
         found = known_against_new(subgroups["known_and_new"], positive) if "known_and_new" in subgroups else []
         if not (part.tunes or part.seen) and (validation := self.validation(predictor, part)) is not None:
             found += below_validation(scores, validation, aim, positive)
         for note in found:
             print(note)
-        section = self.sections[split] = Section(rows, counted, outcome, scores, {}, subgroups, notes + found)
-        section.plots = self.plots(trainer, split, section, names)
+        section = self.sections[split] = Section(rows, counted, outcome, scores, {}, subgroups, notes + found, labels)
+        section.plots = self.plots(trainer, split, section, reporter)
 
     def record(self, prefix: str, outcome: Outcome, names: list[Any]) -> None:
         """Add an outcome's scores to `metrics.json`."""
-        self.metrics |= {f"{prefix}/{name}": value for name, value in score(outcome, names).items() if name != "loss"}
+        self.metrics |= {f"{prefix}/{name}": value for name, value in outcome.score(names).items() if name != "loss"}
 
     def subgroups(self, predictor: Predictor, split: str, part: Rows, outcome: Outcome) -> dict[str, pd.DataFrame]:
         """Score, write and print each kind of subgroup that the part has."""
-        names, found = predictor.target.names, {}
+        names, reporter, found = predictor.target.names, reporter_for(predictor.target), {}
         both = known_and_new(outcome, predictor.fitted.record.group_column if predictor.fitted else None)
         for kind, (_, _, rows) in zip(("known", "new"), both, strict=False):
             self.record(f"{split}/{kind}", outcome.take(rows), names)
         kinds = {"known_and_new": both, "periods": periods(part), "slices": slices(part, self.data.reading)}
         for kind, subgroups in kinds.items():
             if subgroups:
-                found[kind] = subgroup_scores(subgroups, outcome, part, names)
+                found[kind] = subgroup_scores(subgroups, outcome, part, reporter.subgroup)
                 write_table(found[kind], self.folder / f"{split}_{kind}.csv")
-                _show(SUBGROUP_TABLES[kind](found[kind], names[outcome.positive]))
+                _show(SUBGROUP_TABLES[kind](found[kind], reporter.subject(outcome)))
         return found
 
     def validation(self, predictor: Predictor, part: Rows) -> pd.DataFrame | None:
@@ -132,14 +139,13 @@ class Results(AfterRun):
         held = predictor.calibrator_for(part, torch.empty(0)).held
         return held and summary(held, predictor.target.names, predictor.calibrator.aim)
 
-    def plots(self, trainer: Trainer, split: str, section: Section, names: list[Any]) -> dict[str, bytes]:
+    def plots(self, trainer: Trainer, split: str, section: Section, reporter: Reporter) -> dict[str, bytes]:
         """Draw a section's plots, as files and for TensorBoard."""
-        from lightning_bsbs.report.figures import drawing, outcome_figures
+        from lightning_bsbs.report.figures import drawing
 
         plots = {}
         with drawing():
-            figures = outcome_figures(section.outcome, names, section.rows, section.subgroups.get("periods"))
-            for name, figure in figures.items():
+            for name, figure in reporter.figures(section).items():
                 figure.savefig(file := self.folder / f"{split}_{name}.png")
                 plots[name] = file.read_bytes()
                 if isinstance(trainer.logger, TensorBoardLogger):
@@ -164,7 +170,14 @@ class Results(AfterRun):
         if self.sections:
             with replacing(self.folder / "report.html") as draft:
                 draft.write_text(
-                    render(list(self.sections.values()), predictor, self.source(trainer), *frames), "utf-8"
+                    render(
+                        list(self.sections.values()),
+                        predictor,
+                        reporter_for(predictor.target),
+                        self.source(trainer),
+                        *frames,
+                    ),
+                    "utf-8",
                 )
         for logger in trainer.loggers:
             logger.finalize("success")
@@ -192,9 +205,11 @@ class FitResults(Results):
             for logger in trainer.loggers:
                 logger.log_metrics({f"test/{name}": value for name, value in scores.items()}, trainer.global_step)
         points, worth = self.explain(predictor)
-        self.compare(predictor)
+        reporter = reporter_for(predictor.target)
+        if reporter.has_baselines:
+            self.compare(predictor)
         held = self.sections["val"].outcome if "val" in self.sections else None
-        hard_rows = self.hard_rows.table(held, worth.get("column", ()))
+        hard_rows = self.hard_rows.table(*reporter.suspects(self.hard_rows, held), worth.get("column", ()))
         write_table(hard_rows, self.folder / "hard_rows.csv")
         self.close(trainer, predictor, points, worth, hard_rows)
         if predictor.calibrator.shortfall:
@@ -221,7 +236,7 @@ class FitResults(Results):
         if val is None:
             return pd.DataFrame(), pd.DataFrame()
         section = self.sections["val"]
-        predictions = val.whereabouts(val.order, names).join(predictor.target.spelled(section.outcome))
+        predictions = val.whereabouts(val.order, predictor.target).join(predictor.target.spelled(section.outcome))
         write_table(predictions.iloc[val.order.argsort()], self.folder / "validation.csv")
         if len(points := operating_points(predictor.calibrator)):
             _show(points_table(points, names[section.outcome.positive]))

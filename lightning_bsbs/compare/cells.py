@@ -20,7 +20,7 @@ from lightning_bsbs.nets import TableNet, network_of
 from lightning_bsbs.report.curves import calibration, precision_recall
 from lightning_bsbs.selection import Submodular
 from lightning_bsbs.support.atomic import replacing
-from lightning_bsbs.target.metrics import Outcome, areas, rates, score
+from lightning_bsbs.target.metrics import Outcome
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.fit import fit
 from lightning_bsbs.training.module import ImbalancedClassifier
@@ -142,12 +142,13 @@ def _train(stack: Stack, sources: dict[str, Any], max_epochs: int | None, gpu: i
 
 
 def _scores(outcome: Outcome, names: list[Any]) -> CellResult:
-    curves = {"precision_recall": precision_recall, "calibration": calibration} if outcome.positive in outcome.y else {}
+    own, label = outcome.of_label(outcome.positive)
+    curves = {"precision_recall": precision_recall, "calibration": calibration} if label in own.y else {}
     return {
-        "scores": {f"test/{name}": value for name, value in score(outcome, names).items()},
-        "by_class": {name: values.tolist() for name, values in (rates(outcome) | areas(outcome)).items()},
+        "scores": {f"test/{name}": value for name, value in outcome.score(names).items()},
+        "by_class": {name: values.tolist() for name, values in outcome.by_class().items()},
         "positive": names[outcome.positive],
-        **{name: np.round(curve(outcome, outcome.positive), 5).tolist() for name, curve in curves.items()},
+        **{name: np.round(curve(own, label), 5).tolist() for name, curve in curves.items()},
     }
 
 

@@ -5,7 +5,7 @@ import time
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_bsbs.data.loader import scoring_loader
-from lightning_bsbs.target.metrics import HEADLINE, Outcome
+from lightning_bsbs.target.metrics import EVERY_HEADLINE, Outcome
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.scoring import Scorer, scorer
@@ -54,5 +54,5 @@ class BestOutcomes(BestEpoch):
             self.keep(scorer(pl_module), list(range(len(self.curves))))
 
     def _record(self, model: Scorer, index: int, split: str, scores: dict[str, float]) -> None:
-        kept = {f"{split}/{name}": scores[name] for name in (*HEADLINE, "loss", "cost") if name in scores}
+        kept = {f"{split}/{name}": scores[name] for name in (*EVERY_HEADLINE, "loss", "cost") if name in scores}
         self.curves[index].append({"epoch": model.current_epoch + 1, "step": model.global_step, **kept})

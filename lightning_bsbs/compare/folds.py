@@ -10,14 +10,14 @@ from lightning_bsbs.read.table import Table
 from lightning_bsbs.target.target import Target
 
 
-def outer_folds(table: Table, target: Target, y: np.ndarray, count: int, gap: Any, seed: int) -> list[np.ndarray]:
+def outer_folds(table: Table, target: Target, labels: np.ndarray, count: int, gap: Any, seed: int) -> list[np.ndarray]:
     """For each fold, whether each row trains, tests or is unused. With times, each fold tests on a later period."""
-    rows = np.flatnonzero(y >= 0)
-    folds = []
+    y = target.classes_of(labels)
+    rows, folds = np.flatnonzero(y >= 0), []
     for fold in range(count):
         if table.times is None:
             groups = None if table.groups is None else table.groups[rows]
-            tests = target.folds(y[rows], groups, count, seed) == fold
+            tests = target.folds(labels[rows], groups, count, seed) == fold
             trains = ~tests
         else:
             trains, tests = splits.hold_out_future(table.times[rows], 1 / (count + 1 - fold), gap)

@@ -6,8 +6,10 @@ from itertools import product
 from typing import Any
 
 from lightning_bsbs import resampling, specs
+from lightning_bsbs.ensembles import Ensemble
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.selection import BSBS, Noise, Shuffle
+from lightning_bsbs.target.target import Target
 from lightning_bsbs.training.callback import BSBSCallback
 from lightning_bsbs.training.module import ImbalancedClassifier
 
@@ -34,8 +36,8 @@ class Remedy:
     """The name of the remedy that this one has to beat: plain training with as many networks."""
 
 
-def default_grid(lazy: bool, rows: int) -> list[Options]:
-    """One or more remedies from each family, with and without BSBS."""
+def default_grid(lazy: bool, rows: int, target: Target) -> list[Options]:
+    """One or more remedies from each family that has a meaning for the target, with and without BSBS."""
     both = {"bsbs": [{"k": 0}, {"k": 0.2}]}
     resamplers, ensembles = [None, "ROS", "RUS"], []
     if not lazy:
@@ -43,15 +45,23 @@ def default_grid(lazy: bool, rows: int) -> list[Options]:
         resamplers += ["BorderlineSMOTE", "ADASYN", "ENN", "Tomek", "SMOTEENN"] if rows <= MOST_NEIGHBOUR_ROWS else []
         ensembles = [{"class_path": name, "init_args": {"size": 5}} for name in ("EasyEnsemble", "SMOTEBagging")]
     return [
-        {"resampler": resamplers, **both},
-        {"loss": ["InverseFrequency", "Focal", "LogitAdjusted", "LDAM"], **both},
-        {"ensemble": [*ensembles, "RUSBoost"], **both},
+        {"resampler": [one for one in resamplers if _suits(target, resampler=one)], **both},
+        {"loss": list(target.usual_losses), **both},
+        {"ensemble": [one for one in (*ensembles, "RUSBoost") if _suits(target, ensemble=one)], **both},
         {
             "bsbs": [
                 {"rule": rule} for rule in ("SpacedRepetition", "ClassBalanced", "InfoBatch", "OnlineBatchSelection")
             ]
         },
     ]
+
+
+def _suits(target: Target, resampler: Any = None, ensemble: Any = None) -> bool:
+    try:
+        target.refuse(resampler, None, ensemble and specs.build(Ensemble, ensemble, "ensemble"))
+    except UsageError:
+        return False
+    return True
 
 
 def remedies_of(grid: Options | list[Options], data: Options, model: Options) -> list[Remedy]:

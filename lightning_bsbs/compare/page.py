@@ -12,7 +12,7 @@ from lightning_bsbs.compare.grid import BASELINE, Remedy
 from lightning_bsbs.compare.ranking import verdict
 from lightning_bsbs.report.figures import CURVES, canvas, drawing, finish_curves
 from lightning_bsbs.report.pages import as_url, page
-from lightning_bsbs.target.metrics import HEADLINE
+from lightning_bsbs.target.metrics import EVERY_HEADLINE
 
 MOST_PLOTTED = 50
 
@@ -28,7 +28,7 @@ def render(
     """The HTML of a comparison's report."""
     done = [record for record in records if record["remedy"] in ranking.index]
     leaders = list(dict.fromkeys([*ranking.index.intersection([BASELINE]), *ranking.index[:4]]))[:4]
-    others = [f"test/{name}" for name in HEADLINE if name != metric and f"test/{name}" in results]
+    others = [f"test/{name}" for name in EVERY_HEADLINE if name != metric and f"test/{name}" in results]
     with drawing():
         figures = {}
         if done:

@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -75,7 +74,6 @@ def compare(
     model, folder = dict(model or {}), Path(output)
     aim = Aim.of(model.get("aim"), model.get("costs")).name
     metric = metric or (aim if aim in HEADLINE else "cost" if aim == "costs" else "average_precision")
-    require(metric in (*HEADLINE, "loss", "cost"), "--metric", metric, f"one of {', '.join(HEADLINE)}, loss or cost")
     require(metric != "cost" or "costs" in model, "--metric", metric, "used with --model.costs")
     require(1 <= folds <= 100, "--folds", folds, "from 1 to 100")
     require(0 < len(seeds) == len(set(seeds)) and min(seeds) >= 0, "--seeds", seeds, "different numbers of 0 or more")
@@ -99,13 +97,18 @@ def compare(
         for split, source in given.items()
         if split == "val" or (split == "test" and folds == 1)  # a winner must not be chosen on the user's test rows
     }
-    target, y = read_labels(table, None, options, needed=True)
-    copies = mark_copies(table, y, options)
-    y = np.where(copies, -1, y)
+    target, labels = read_labels(table, None, options, needed=True)
+    allowed = metric in (*target.metrics, "loss", "cost")
+    require(allowed, "--metric", metric, f"one of {', '.join(target.metrics)}, loss or cost")
+    copies, labels = mark_copies(table, target, labels, options), labels.copy()
+    labels[copies] = -1
+    y = target.classes_of(labels)
     options.device = torch.device("cuda" if gpus else "cpu")
     table = with_near_copies(with_time(table, y, options), options, _needs(model, table, options))
     say(*table.notes, *([f"{copies.sum():,} rows are copies of other rows, and count once."] if copies.any() else []))
-    splits: list[Any] = outer_folds(table, target, y, folds, table.gap(options.gap), seeds[0]) if folds > 1 else [None]
+    splits: list[Any] = (
+        outer_folds(table, target, labels, folds, table.gap(options.gap), seeds[0]) if folds > 1 else [None]
+    )
     shared = _encoder_for(model, table, options)
     in_memory = table.kind != "dataset" and not (table.image_column and shared.standalone)
     is_table = in_memory and (table.kind != "array" or table.array.ndim == 2)
@@ -115,7 +118,10 @@ def compare(
     if quick and not encoded:  # for texts and images it also chooses how they are encoded
         model.pop("effort", None)
     model |= quick
-    asked = remedies_of(default_grid(not in_memory, len(table)) if grid is None else grid, data, model)
+    asked = remedies_of(default_grid(not in_memory, len(table), target) if grid is None else grid, data, model)
+    for remedy in asked:
+        settings = ImbalancedClassifier(**remedy.model).settings
+        target.refuse(remedy.data.get("resampler"), settings.loss, settings.ensemble)
     remedies = with_baselines(asked)
     members: Any = model.get("members") or 1
     most = max(1, min(MOST_STACKED, STACK_ROWS // len(table) // members)) if is_table else 1

@@ -9,6 +9,7 @@ import torch
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.data.record import TrainingRecord
 from lightning_bsbs.history.plan import HistoryPlan
+from lightning_bsbs.target.kinds import stored_target
 from lightning_bsbs.target.target import Target
 
 
@@ -19,8 +20,8 @@ class FittedData:
     encoder: Encoder
     target: Target
     record: TrainingRecord
-    roles: dict[str, str]
-    """The column that had each role, such as "target" or "group"."""
+    roles: dict[str, Any]
+    """The column that had each role, such as "target" or "group". The target may have had a list of them."""
     id_columns: list[str]
     """The features that are repeating IDs. Where the user named no group, the first gives the groups."""
     usual: np.ndarray
@@ -45,7 +46,7 @@ class FittedData:
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(
             Encoder.from_state(state["encoder"]),
-            Target.from_state(state["target"]),
+            stored_target(state["target"]),
             TrainingRecord.from_state(state["record"]),
             state["roles"],
             state["id_columns"],

@@ -15,8 +15,7 @@ from lightning_bsbs.data.splits import TEST, layout_of
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.history.windows import Events
 from lightning_bsbs.read.options import DataOptions
-from lightning_bsbs.target.target import Target
-from lightning_bsbs.target.truth import Truth, evened_out, rarest
+from lightning_bsbs.target.truth import Truth
 
 
 def held_out(
@@ -53,7 +52,8 @@ def held_out(
     own = "val" in sources
     val = part("val", layout_of(fitted.record.split, fitted.record.folds))
     require(val is not None or not own, "The number of validation rows with a label", 0, "above 0")
-    target = _at_real_mix(fitted.target, real, val if own else None, options, earlier.target if earlier else None)
+    held = replace(val, mix=None).truth() if val and own else None
+    target = fitted.target.in_use(real, held, options.positive, options.mix, earlier.target if earlier else None)
     fitted = replace(fitted, target=target)
     if val:
         val = replace(val, tunes=True, mix=target.mix if target.weighted else None)
@@ -76,21 +76,6 @@ def held_out_rows(
     return fitted.record.held_out(part, validates, fitted.target.mix if fitted.target.weighted else None)
 
 
-def _at_real_mix(target: Target, real: Truth, val: Rows | None, options: DataOptions, earlier: Target | None) -> Target:
-    """The target with the class mix in use, and the class that is rarest in it. `val` has the user's own rows."""
-    classes, held = len(target.mix), replace(val, mix=None).truth() if val else None
-    evened = held is not None and classes > 1 and evened_out(held, real, classes)
-    if earlier:
-        require(target.names == earlier.names, "The classes", target.names, f"{earlier.names}, as before")
-    if options.positive is None and target.names:
-        shares = target.shares(options.mix) if isinstance(options.mix, dict) else target.mix
-        shares = shares if held is None or evened else shares + held.mix(classes)
-        positive = rarest(np.where(real.mix(classes) > 0, shares, np.inf))
-        target = replace(target, positive=earlier.positive if earlier else positive)
-    mix = target.mix if options.mix is None else target.shares(options.mix)
-    return replace(target, mix=mix, weighted=evened or options.mix is not None)
-
-
 def _check_validation(val: Rows, fitted: FittedData, earlier: TrainingRecord | None, chosen: bool) -> None:
     """Refuse validation rows that were trained on or, if the user or the time has `chosen` them, are of one class."""
     if val.seen:
@@ -107,6 +92,6 @@ def _check_validation(val: Rows, fitted: FittedData, earlier: TrainingRecord | N
             )
     if chosen and fitted.target.names and len(held := np.unique(val.truth().y)) < 2:
         raise UsageError(
-            f"The validation rows are all of the class {fitted.target.names[held[0]]!r}, so nothing can be calibrated "
-            "or tuned on them. Hold out more with --data.val_size, or name other rows with --data.val_path."
+            f"The validation rows are all of the class {fitted.target.classes[held[0]]!r}, so nothing can be "
+            "calibrated or tuned on them. Hold out more with --data.val_size, or name other rows with --data.val_path."
         )

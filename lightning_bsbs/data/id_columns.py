@@ -48,11 +48,11 @@ def id_hashes(column: pd.Series) -> np.ndarray:
 
 
 def some_kept_together(
-    ids: np.ndarray, groups: np.ndarray | None, target: Target, y: np.ndarray, seed: int
+    ids: np.ndarray, groups: np.ndarray | None, target: Target, labels: np.ndarray, seed: int
 ) -> np.ndarray:
     """Groups for a split that validates on both known and new IDs: only some of the IDs are kept together."""
     alone = np.arange(len(ids)) if groups is None else groups
-    return np.where(target.hold_out(y.clip(0), ids, NEW_SHARE, seed), ids, alone)
+    return np.where(target.hold_out(labels, ids, NEW_SHARE, seed), ids, alone)
 
 
 def is_named_like_id(name: str) -> bool:

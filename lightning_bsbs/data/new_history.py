@@ -51,7 +51,7 @@ def with_history(
         return
     column, target = fitted.roles.get("target"), fitted.target
     if second is None:
-        rows = plan.reader.read(first, options.reading, target if plan.reads_labels else None)
+        rows = plan.reader.read(first, options.reading, target, plan.reads_labels)
     else:
         rows = read_events(source, plan.reader, target, options, column, plan.reads_labels and first.labels is not None)
     if not sources and rows.times.min() > plan.begin:  # to score the fit's own table takes no option

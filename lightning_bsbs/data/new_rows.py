@@ -23,6 +23,8 @@ from lightning_bsbs.read.table import Table
 
 ENCODED_CELLS = 2**27
 """The most features that are encoded at once. Texts make far more of them than a table has columns."""
+FEATURES_TO_A_LABEL = 20
+"""What a label's logits and probabilities count as, among those."""
 
 
 def read_rows(
@@ -71,21 +73,27 @@ def _tables(source: Any, fitted: FittedData, options: DataOptions, labelled: boo
     if whole:
         yield Table.joined(list(tables))
     for table in () if whole else tables:
-        pieces = 1 + len(table) * len(encoder.cardinalities) // ENCODED_CELLS
+        pieces = (
+            1
+            + len(table)
+            * max(len(encoder.cardinalities), FEATURES_TO_A_LABEL * len(fitted.target.names))
+            // ENCODED_CELLS
+        )
         yield from map(table.take, np.array_split(np.arange(len(table)), pieces)) if pieces > 1 else [table]
 
 
 def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOptions, labelled: bool) -> Rows:
     encoder, target = fitted.encoder, fitted.target
-    y = target.encode(table.target_values()) if labelled and target.names else np.zeros(len(table), int)
+    values = table.target_values() if labelled and target.names else None
     if not labelled:
         table = replace(table, weights=None)
     elif table.groups is None and fitted.id_columns and "group" not in fitted.roles:
         table = replace(table, groups=id_hashes(encoder.source_cells(bound)[fitted.id_columns[0]]))
-    rows = Rows.encode(table, y, encoder, bound, options)
+    rows = Rows.encode(table, target, None if values is None else target.encode(values), encoder, bound, options)
+    passed_over = () if values is None else target.passed_over(values)
     return replace(
         rows.hashed(bound) if labelled else rows,
-        notes=(*rows.notes, *empty_column_notes(encoder, bound, rows.features)),
+        notes=(*rows.notes, *passed_over, *empty_column_notes(encoder, bound, rows.features)),
         mix=None if options.mix is None else target.shares(options.mix),
         cells=encoder.source_cells(bound) if options.reasons else None,
     )

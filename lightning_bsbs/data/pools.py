@@ -39,12 +39,17 @@ class Pools:
         """The weight of each class in each member's pool, `[members, classes]`."""
         return np.array([target.counts(self.y[one.rows], one.weights) for one in self.rounds[0]], float)
 
+    def label_counts(self, prepared: Prepared, class_counts: np.ndarray) -> np.ndarray:
+        """The target's `label_counts`, for pools whose classes weigh these `[members, classes]` counts."""
+        return prepared.fitted.target.label_counts(class_counts, self.rounds[0], self.y, prepared.train.labels)
+
 
 def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pools:
     """Each member's rows: those of its fold, after the user's resampler and the ensemble's."""
     train, training, seed = prepared.train, prepared.training, prepared.fitted.record.seed
     x, y, weights = train.features if train.in_memory else None, train.y, prepared.weights
-    cardinalities, names = train.encoder.cardinalities or None, prepared.fitted.target.names
+    cardinalities, target = train.encoder.cardinalities or None, prepared.fitted.target
+    names = target.classes
     pools = Pools([], [], y, [], np.empty(0, np.int64))
     resampler = options.resampler if recipe.resamples else None
     folds = [member % len(training) for member in range(recipe.members)] * recipe.rounds
@@ -52,7 +57,11 @@ def draw_pools(prepared: Prepared, recipe: Recipe, options: DataOptions) -> Pool
     jobs = {}
     for which in dict.fromkeys(shared):
         own = recipe.draws[which % len(recipe.draws)] if recipe.draws else None
-        jobs[which] = training[folds[which]], resampling.parse([resampler, own]), (seed + which) % 2**32
+        jobs[which] = (
+            training[folds[which]],
+            target.resamplers(resampling.parse([resampler, own])),
+            (seed + which) % 2**32,
+        )
     resampled = {which: job for which, job in jobs.items() if job[1]}
     interpolate = options.interpolate and cardinalities is None
     results = resampling.resample_each(

@@ -64,7 +64,7 @@ def prepare(
     context = FitContext(table if len(split.trains) == len(y) else table.take(split.trains), options, needs)
     encoder = earlier.encoder if earlier else _fit_encoder(context)
     bound = encoder.bind(table, options.reading)
-    whole = Rows.encode(table, y, encoder, bound, options).hashed(bound).counted()
+    whole = Rows.encode(table, split.target, split.labels, encoder, bound, options).hashed(bound).counted()
     whole = replace(whole, cells=encoder.source_cells(bound))
     if earlier and earlier.record.checksum == whole.checksum() and earlier.record.settings in (None, split.settings):
         split = split.as_stored(earlier.record)
@@ -74,7 +74,7 @@ def prepare(
     ids = [name for name in table.id_columns if name in encoder.sources]
     if ids and "group" not in roles:
         whole = replace(whole, table=replace(whole.table, groups=id_hashes(table.frame[ids[0]])))
-    target = replace(split.target, mix=real.prior(len(split.target.names)))
+    target = split.target.with_mix(real)
     record = _record(split, whole, roles, ids, seed, earlier)
     notes = [*column_notes(encoder, replace(context, table=table)), *leak_notes(whole.only(split.trains))]
 

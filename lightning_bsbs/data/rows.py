@@ -23,6 +23,7 @@ from lightning_bsbs.read.table import Table
 from lightning_bsbs.selection.sampler import Draw
 from lightning_bsbs.support.batches import first_floats
 from lightning_bsbs.support.scratch import Spool
+from lightning_bsbs.target.target import Target
 from lightning_bsbs.target.truth import Truth
 
 MOST_NOTES = 20
@@ -62,10 +63,25 @@ class Rows:
     mix: np.ndarray | None = None
     """The class mix that the rows stand for, where it is not their own."""
     notes: tuple[str, ...] = ()
+    indicators: np.ndarray | None = None
+    """Where a row may have several labels, whether it has each."""
 
     @classmethod
-    def encode(cls, table: Table, y: np.ndarray, encoder: Encoder, bound: Bound, options: DataOptions) -> Self:
-        """All the table's rows that have a label and a weight. `bound` has the encoder's columns with their cells."""
+    def encode(
+        cls,
+        table: Table,
+        target: Target,
+        labels: np.ndarray | None,
+        encoder: Encoder,
+        bound: Bound,
+        options: DataOptions,
+    ) -> Self:
+        """All the table's rows that have a label and a weight. `bound` has the encoder's columns with their cells.
+
+        Rows that are only predicted have no `labels`, and are all of class 0.
+        """
+        y = np.zeros(len(table), int) if labels is None else target.classes_of(labels)
+        labels = y if labels is None else labels
         features, alone, items = encoder.encode(bound, options, wanted=y >= 0), encoder.standalone, []
         for column, cells in bound if encoder.with_items else ():
             if isinstance(column, Embedding):
@@ -78,9 +94,10 @@ class Rows:
             y,
             np.flatnonzero(table.in_use(y))[None],
             features,
-            alone.dataset(bound[0][1], y, options) if alone else None,
+            alone.dataset(bound[0][1], labels, options) if alone else None,
             tuple(items),
             notes=(*odd_cell_notes(encoder, bound, features, options.reading), *table.notes),
+            indicators=labels if labels.ndim > 1 else None,
         )
 
     def hashed(self, bound: Bound) -> Self:
@@ -99,7 +116,12 @@ class Rows:
         x = torch.from_numpy(self.encoder.expand(self.matrix.take(draw.rows, axis=0)))
         if self.items:
             x = torch.cat([x, *(items.packed(draw.rows) for items in self.items)], 1)
-        return x, torch.from_numpy(self.y.take(draw.rows))
+        return x, torch.from_numpy(self.labels.take(draw.rows, axis=0))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The labels of all the arrays' rows, as the target encodes them."""
+        return self.y if self.indicators is None else self.indicators
 
     @property
     def matrix(self) -> np.ndarray:
@@ -135,12 +157,13 @@ class Rows:
         layout = np.flatnonzero(np.isin(rows, self.order, kind="table"))[None]
         cells = self.cells and {name: column.take(rows) for name, column in self.cells.items()}
         taken = {"y": self.y[rows], "features": self.matrix[rows], "hashes": self.hashes[rows]}
+        taken["indicators"] = None if self.indicators is None else self.indicators[rows]
         return replace(self, table=self.table.take(rows), layout=layout, cells=cells, **taken)
 
     def with_features(self, x: np.ndarray, layout: np.ndarray | None = None) -> Self:
         """Made-up rows of the same encoder, without labels."""
         layout = np.arange(len(x))[None] if layout is None else layout
-        return replace(self, features=x, y=np.zeros(len(x), int), layout=layout, items=())
+        return replace(self, features=x, y=np.zeros(len(x), int), layout=layout, items=(), indicators=None)
 
     def counted(self) -> Self:
         """The rows with a note of those that have no label."""
@@ -164,6 +187,7 @@ class Rows:
             first,
             table=Table.joined([part.table for part in parts]),
             y=np.concatenate([part.y for part in parts]),
+            indicators=None if first.indicators is None else np.concatenate([part.labels for part in parts]),
             layout=np.concatenate([part.layout for part in parts], axis=1),
             features=spool.array(),
             hashes=np.concatenate([part.hashes for part in parts]),
@@ -187,20 +211,20 @@ class Rows:
     def truth(self) -> Truth:
         """The classes, weights and groups of the rows in the `layout`."""
         weights = np.ones(len(self.y)) if self.table.weights is None else self.table.weights
-        truth = Truth(self.y, weights, self.table.groups, self.new).take(self.order)
+        truth = Truth(self.y, weights, self.table.groups, self.new, self.indicators).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
 
-    def whereabouts(self, rows: np.ndarray, names: list[Any]) -> pd.DataFrame:
+    def whereabouts(self, rows: np.ndarray, target: Target) -> pd.DataFrame:
         """Where the user finds these rows, their labels, and any weights."""
         origin, ids = self.table.origin, self.table.ids
         columns = {origin.name: origin.iloc[rows].array} | ({} if ids is None else {"id": ids.iloc[rows].array})
-        columns["label"] = pd.Series(names).take(self.y[rows]).array
+        columns["label"] = target.spelled_labels(self.labels[rows])
         return pd.DataFrame(columns | ({} if self.table.weights is None else {"weight": self.table.weights[rows]}))
 
     def checksum(self, rows: slice | np.ndarray = slice(None)) -> int:
         """A checksum of the features and labels, of all rows or of some, which tells one data set from another."""
         content = self.hashes[rows] if self.hashes.any() else self._some_inputs()
-        return zlib.crc32(content.tobytes(), zlib.crc32(self.y[rows].tobytes()))
+        return zlib.crc32(content.tobytes(), zlib.crc32(self.labels[rows].tobytes()))
 
     def _some_inputs(self) -> np.ndarray:
         draw = Draw(np.linspace(0, len(self.y) - 1, 8).astype(int))

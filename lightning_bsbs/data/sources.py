@@ -20,6 +20,7 @@ from lightning_bsbs.read.copies import copies_in_frame
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.image_files import inspect, split_folders
 from lightning_bsbs.read.image_hashes import originals_in
+from lightning_bsbs.read.indicators import hashable
 from lightning_bsbs.read.options import (
     COLUMN_OPTIONS,
     IMAGE_OPTIONS,
@@ -32,6 +33,7 @@ from lightning_bsbs.read.source import is_table, read_tables
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.batches import listed_labels
 from lightning_bsbs.support.console import say
+from lightning_bsbs.target.kinds import fit_target
 from lightning_bsbs.target.target import Target
 
 
@@ -69,7 +71,7 @@ def read_all(
         return table, sources
     held_out = [read_held_out(sources[split], options) for split in ("val", "test") if split in sources]
     inspect([file for one in (table, *held_out) for file in one.images])
-    if table.notes and table.labels is not None and table.labels.nunique() < 2:
+    if table.notes and isinstance(table.labels, pd.Series) and hashable(table.labels).nunique() < 2:
         raise UsageError(f"Training needs images of at least two classes. {' '.join(table.notes)}")
     if table.frame.shape[1] > 1 and table.groups is None and table.times is None:
         table = _grouped_by_image(table, options)
@@ -141,11 +143,11 @@ def _held_out_chunks(source: Any, options: DataOptions) -> Iterator[Table]:
 
 
 def read_labels(table: Table, val: Any, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:
-    """The target, and each row's class, with -1 for none. `val` is the source of any validation rows."""
+    """The target, and the rows' labels as it encodes them. `val` is the source of any validation rows."""
     if table.kind == "dataset":
         return _dataset_labels(table, options, needed)
     values = table.target_values()
-    target = Target.fit(values, options.positive)
+    target = fit_target(values, options)
     if val is not None:
         extra = pd.concat([chunk.target_values() for chunk in _held_out_chunks(val, options)])
         try:
@@ -155,9 +157,9 @@ def read_labels(table: Table, val: Any, options: DataOptions, needed: bool) -> t
     return target, target.encode(values)
 
 
-def mark_copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
+def mark_copies(table: Table, target: Target, labels: np.ndarray, options: DataOptions) -> np.ndarray:
     """A mask of the rows that are copies of an earlier one, in time where there is one. Only rows in use count."""
-    rows = np.flatnonzero(table.in_use(y))
+    rows, y = np.flatnonzero(table.in_use(target.classes_of(labels))), target.combinations(labels)
     rows = rows if table.times is None else rows[np.argsort(table.times[rows], kind="stable")]
     whole = len(rows) == len(y) and table.times is None
     copies = np.zeros(len(y), bool)
@@ -172,6 +174,7 @@ def _copies(table: Table, y: np.ndarray, options: DataOptions) -> np.ndarray:
 
 def _dataset_labels(table: Table, options: DataOptions, needed: bool) -> tuple[Target, np.ndarray]:
     """A dataset's target and classes, numbered as in its batches. Unless `needed`, there may be no classes."""
+    options.refuse(["label_separator"], "on a dataset")
     y = table.target_values().to_numpy() if needed else listed_labels(table.array.dataset)
     if y is None or not (needed or (y.min() >= 0 and 0 < y.max() < min(1000, len(y) // 2))):
         return Target([], 0), np.zeros(len(table), np.int64)

@@ -23,7 +23,7 @@ MOST_VAL_LOGITS = 50_000_000
 def split_of(
     table: Table,
     target: Target,
-    y: np.ndarray,
+    labels: np.ndarray,
     used: np.ndarray,
     options: DataOptions,
     folds: int,
@@ -35,6 +35,7 @@ def split_of(
     With a `refit`, some members train on all rows, and the folds of the others are successive periods.
     """
     split, notes = np.where(used, TRAIN if table.preset is None else table.preset, UNUSED).astype(np.int8), []
+    y = target.classes_of(labels)
     if table.weights is not None:
         present = len(np.unique(y[used]))
         require(present > 1, "The number of classes with a weight above 0", present, "at least 2")
@@ -46,7 +47,7 @@ def split_of(
     def carve(share: float, part: int) -> None:
         (rows, groups), role = left(), "test" if part == TEST else "validation"
         if table.times is None:
-            held = target.hold_out(y[rows], groups, share, seed)
+            held = target.hold_out(labels[rows], groups, share, seed)
         else:
             past, held = hold_out_future(table.times[rows], share, table.gap(options.gap), table.sizes[rows])
             split[rows[~past]] = UNUSED
@@ -64,7 +65,7 @@ def split_of(
         split[rows] = _periods(table.times[rows], y[rows], table.sizes[rows], periods, options.val_size, share)
     elif folds > 1 and options.val_size is None and table.times is None and len(y) <= most:
         rows, groups = left()
-        split[rows] = target.folds(y[rows], groups, folds, seed)
+        split[rows] = target.folds(labels[rows], groups, folds, seed)
     elif folds:
         carve(options.val_size or min(VAL_SHARE, share), part=0)
     if folds and split.max() < 0:

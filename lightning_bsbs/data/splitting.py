@@ -29,6 +29,8 @@ class Split:
     table: Table
     """The table, with the time, the IDs and the near copies that were found in it."""
     target: Target
+    labels: np.ndarray
+    """The rows' labels, as the target encodes them."""
     y: np.ndarray
     copies: np.ndarray
     used: np.ndarray
@@ -81,10 +83,13 @@ def split_table(
         else read
     )
     declared_groups = None if table is read else read.groups
-    target, y = read_labels(
+    target, labels = read_labels(
         table, sources.get("val"), options, needed=bool(needs.network or carves or options.resampler)
     )
-    copies = mark_copies(table, y, options) if target.names and table.preset is None else np.zeros(len(y), bool)
+    y = target.classes_of(labels)
+    copies = (
+        mark_copies(table, target, labels, options) if target.names and table.preset is None else np.zeros(len(y), bool)
+    )
     # With nothing held out, nothing can leak, and the rows train as they are.
     used = table.in_use(y) & ~copies if carves or "val" in sources else table.in_use(y)
     table = _with_time_and_ids(table, np.where(used, y, -1), options, needs, earlier)
@@ -95,15 +100,15 @@ def split_table(
     grouped = table
     if table.id_columns and "group" not in options.roles:
         ids = id_hashes(table.frame[table.id_columns[0]])
-        grouped = replace(table, groups=some_kept_together(ids, table.groups, target, y, seed))
-    parts, notes = split_of(grouped, target, y, used, options, folds, seed, refit)
+        grouped = replace(table, groups=some_kept_together(ids, table.groups, target, labels, seed))
+    parts, notes = split_of(grouped, target, labels, used, options, folds, seed, refit)
     if refit:
         scored = f"{periods} successive periods" if (periods := folds_in(parts)) > 1 else "the latest rows"
         notes.append(
             f"Scores come from {scored}, each time learnt from earlier rows. The saved model learns from all rows."
         )
     refits, settings = max(folds, 2) - folds_in(parts) if refit else 0, _settings(table, sources, options, seed)
-    return Split(table, target, y, copies, used, parts, refits, folds > 0, settings, declared_groups, notes)
+    return Split(table, target, labels, y, copies, used, parts, refits, folds > 0, settings, declared_groups, notes)
 
 
 def _with_time_and_ids(

@@ -28,6 +28,7 @@ def summary_of(prepared: Prepared) -> DataSummary:
         blocks=encoder.blocks if train.in_memory else (),
         encoder=encoder,
         thinned=prepared.fitted.record.subsample is not None,
+        link=target.link,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import torch
 
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.exporting import IMAGE, Exportable, cannot_export
@@ -57,7 +58,7 @@ def export(predictor: Predictor, output: Path) -> str:
         "aim": str(calibrator.aim),
         "threshold": calibrator.threshold,
         "onnxruntime": LEAST_RUNTIME,
-    }
+    } | predictor.target.facts
     if script:
         facts["history"] = history_facts(predictor.known_data)
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
@@ -125,10 +126,9 @@ def _check(content: bytes, examples: dict[str, np.ndarray], ours: np.ndarray, pr
         raise UsageError(f"Nothing was written, since onnxruntime cannot run this network: {error}") from error
     calibrator = predictor.calibrator
     apart = float(np.abs(np.concatenate([theirs - ours, alone - ours[:1]])).max())
-    chosen = calibrator.aim.decide(
-        np.log(theirs.clip(1e-300)), calibrator.rule, predictor.target.positive, calibrator.costs
-    )
-    agree = predictions.tolist() == [str(predictor.target.names[label]) for label in chosen]
+    chosen = calibrator.choose(torch.from_numpy(np.log(theirs.clip(1e-300))), predictor.target.positive).numpy()
+    names = np.array(list(map(str, predictor.target.names)), object)
+    agree = np.array_equal(predictions, names[chosen] if predictions.dtype == object else chosen)
     if not (apart <= TOLERANCE and agree):
         raise UsageError(
             f"Nothing was written: in onnxruntime, the {'probabilities' if agree else 'decisions'} differ from those "

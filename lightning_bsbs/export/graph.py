@@ -28,7 +28,7 @@ OUTPUTS = ("prediction", "probabilities")
 
 
 class Flow(nn.Module):
-    """The module that is traced: from numbers and category codes to each row's class and probabilities."""
+    """The module that is traced: from numbers and category codes to each row's prediction and probabilities."""
 
     def __init__(self, predictor: Predictor, columns: list[Exportable], names: list[str]) -> None:
         super().__init__()
@@ -51,9 +51,7 @@ class Flow(nn.Module):
         x = self.encoder.expand(x[:, self.order] if self.order else x)
         calibrator, logits = predictor.calibrator, predictor.logits(x.to(next(self.net.parameters())))
         log_probs = calibrator.log_probs(logits.double())
-        return calibrator.aim.choose(
-            log_probs, calibrator.rule, predictor.target.positive, calibrator.costs
-        ), log_probs.exp()
+        return calibrator.choose(log_probs, predictor.target.positive), log_probs.exp()
 
 
 def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str, Any]) -> onnx.ModelProto:
@@ -83,11 +81,15 @@ def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str
         else:
             before.add("Identity", given[name], named=[traced.name])
     chosen, probabilities = (output.name for output in graph.output)
-    chosen = after.add("LabelEncoder", chosen, keys_int64s=range(len(classes)), values_strings=map(str, classes))
+    if graph.output[0].type.tensor_type.elem_type == TensorProto.BOOL:  # a yes or a no for each label
+        prediction = _slot(OUTPUTS[0], TensorProto.BOOL, len(classes))
+    else:
+        prediction = _slot(OUTPUTS[0], TensorProto.STRING)
+        chosen = after.add("LabelEncoder", chosen, keys_int64s=range(len(classes)), values_strings=map(str, classes))
     for values, name in zip((chosen, probabilities), OUTPUTS, strict=True):
         after.add("Slice", values, np.array([0]), rows, named=[name])
     inputs = [_slot(name, helper.np_dtype_to_tensor_dtype(own.dtype), *own.shape[1:]) for name, own in examples.items()]
-    outputs = [_slot(OUTPUTS[0], TensorProto.STRING), _slot(OUTPUTS[1], TensorProto.DOUBLE, len(classes))]
+    outputs = [prediction, _slot(OUTPUTS[1], TensorProto.DOUBLE, len(classes))]
     for node in graph.node:
         node.ClearField("metadata_props")  # these quote source lines, with the paths of this machine
     nodes = [*before.all, *graph.node, *after.all]

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning_bsbs.data.fitted import FittedData
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.read.indicators import ANSWERS
 from lightning_bsbs.read.values import BLANKS, NULLS
 
 HEAD = '"""Written by `bsbs export`. It needs NumPy, onnxruntime and the ONNX file beside it."""\n'
@@ -39,6 +40,7 @@ def history_facts(fitted: FittedData) -> dict[str, Any]:
         "keys": dict.fromkeys(reader.entities, (reader.cased, reader.apart))
         | dict.fromkeys(reader.categories, (False, [])),
         "blanks": sorted(BLANKS | NULLS),
+        "answers": ANSWERS,
         "steps": plan.steps,
         "delay": plan.delay,
         "statistics": plan.statistics,

@@ -13,6 +13,7 @@ from lightning_bsbs.errors import NoRows, UsageError
 from lightning_bsbs.history.plan import HistoryPlan, HistoryValues
 from lightning_bsbs.history.reader import EventReader
 from lightning_bsbs.history.windows import Events, concatenated, merged, order_of
+from lightning_bsbs.read.indicators import holds_label_sets
 from lightning_bsbs.read.layout import name_key
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.source import as_source, is_table, read_tables
@@ -29,22 +30,23 @@ class Log:
     def __init__(self, options: DataOptions, reader: EventReader | None) -> None:
         self.options, self.reader = options, reader
         self.parts: list[Events] = []
-        self.labels: list[pd.Series] = []
+        self.labels: list[pd.Series | pd.DataFrame] = []
 
     def passing(self, chunks: Iterator[Table]) -> Iterator[Table]:
         for chunk in chunks:
             if chunk.array is not None:
                 raise UsageError("--data.entity names a column, but this data is no table. Leave it out.")
             self.reader = self.reader or EventReader.fit(chunk, self.options)
-            self.parts.append(self.reader.read(chunk, self.options.reading, None))
-            self.labels.append(chunk.target_values().astype("category"))
+            self.parts.append(self.reader.read(chunk, self.options.reading, Target([], 0), labelled=False))
+            values = chunk.target_values()
+            self.labels.append(values if holds_label_sets(values) else values.astype("category"))
             yield chunk
 
     def add_to(self, table: Table, target: Target, plan: HistoryPlan | None) -> Table:
         """The table, which may be a sample of the chunks, with the history columns of a stored `plan` or a new one."""
         assert self.reader is not None
         options, reader = self.options, self.reader
-        labels = np.concatenate([target.encode(own).astype(np.int16) for own in self.labels])
+        labels = np.concatenate([target.encode(own).astype(target.dtype) for own in self.labels])
         events = self._joined(labels)
         rows = events.take(np.arange(len(table)) if table.places is None else table.places)
         earlier = read_history(options.history, reader, target, options, options.target, options.delay is not None)
@@ -87,19 +89,19 @@ def _sorted_in_place(events: Events) -> Events:
 
 
 def read_history(
-    source: Any, reader: EventReader, target: Target, options: DataOptions, column: str | None, labelled: bool
+    source: Any, reader: EventReader, target: Target, options: DataOptions, column: Any, labelled: bool
 ) -> Events | None:
     """The events of the earlier rows that a user gives, of which there may be none. None without a history.
 
     Args:
-        column: The name of the target's column, which the source must have if it is to be `labelled`.
+        column: The target's column or columns, which the source must have if it is to be `labelled`.
     """
     if source is None or brings_own(source):
         return None
     if isinstance(source, Events):
         return source
     if isinstance(source, list) and not source:
-        return reader.no_events()
+        return reader.no_events(target)
     if not is_table(source := as_source(source)):
         raise UsageError(
             "--data.history must be one table: a file, a folder or pattern of files, a DataFrame or a list of records."
@@ -107,13 +109,13 @@ def read_history(
     try:
         return read_events(source, reader, target, options, column, labelled)
     except NoRows:
-        return reader.no_events()
+        return reader.no_events(target)
     except UsageError as error:
         raise UsageError(f"In the history: {error}") from error
 
 
 def read_events(
-    source: Any, reader: EventReader, target: Target, options: DataOptions, column: str | None, labelled: bool
+    source: Any, reader: EventReader, target: Target, options: DataOptions, column: Any, labelled: bool
 ) -> Events:
     """The events of a table. If they are to be `labelled`, it must have the target's `column`."""
     roles = {"target": column} if labelled and column else {}
@@ -124,7 +126,7 @@ def read_events(
                 f"The table lacks the column {column!r}, whose earlier labels the model reads. Add it, with blanks "
                 "for the labels that are not known yet."
             )
-        parts.append(reader.read(chunk, options.reading, target if labelled else None))
+        parts.append(reader.read(chunk, options.reading, target, labelled))
     return concatenated(parts)
 
 
@@ -165,7 +167,7 @@ def overdue_notes(past: Events, rows: Events, plan: HistoryPlan) -> list[str]:
     if not plan.reads_labels or plan.delay is None or plan.longest_pause is None:
         return []
     due = np.searchsorted(past.times, rows.times.max() - plan.delay, "right")
-    first = np.flatnonzero(past.labels[:due] >= 0).max(initial=-1) + 1
+    first = np.nonzero(past.labels[:due] >= 0)[0].max(initial=-1) + 1
     if first == due or past.times[due - 1] - past.times[first] <= max(plan.delay, 2 * plan.longest_pause):
         return []
     delay = spelled_value(plan.delay, "seconds" if plan.reader.clock else "duration")

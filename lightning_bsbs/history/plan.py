@@ -40,8 +40,7 @@ class HistoryPlan:
     def fit(cls, events: Events, reader: EventReader, target: Target, options: DataOptions) -> Self:
         """A plan with every column that is worth trying on these events, which are in order of time."""
         delay = None if options.delay is None else as_span(options.delay, "--data.delay", reader.clock is not None)
-        rarest_first = np.argsort(target.counts(events.labels[events.labels >= 0]), kind="stable")[:-1].tolist()
-        labels = list(dict.fromkeys([target.positive, *rarest_first]))[: min(MOST_CLASSES, len(target.names) - 1)]
+        labels = target.followed(events.labels, MOST_CLASSES)
         classes = {} if delay is None else {label: str(target.names[label]) for label in labels}
         families = Candidates(events, reader, classes, options.own_clocks).families()
         steps = {name: _step(values[:: 1 + len(values) // PACE_ROWS]) for name, values in events.numbers.items()}

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from lightning_bsbs import specs
 from lightning_bsbs.columns.encoder import plain_encoder
 from lightning_bsbs.columns.kinds.category import Category
 from lightning_bsbs.columns.kinds.date import Date
@@ -51,7 +52,12 @@ class EventReader:
         )
         require(time not in entities, "--data.entity", time, "another column than --data.time")
         for name in entities:
-            require(name_key(name) != name_key(options.target or ""), "--data.entity", name, "other than the target")
+            require(
+                name_key(name) not in map(name_key, specs.as_list(options.target)),
+                "--data.entity",
+                name,
+                "other than the target",
+            )
         require(len(entities) <= MOST_ENTITIES, "The number of entities", len(entities), f"at most {MOST_ENTITIES}")
         named = [name for name in undeclared_columns(frame, options, categorical=True) if name not in (time, *entities)]
         plain = set(undeclared_columns(frame, options))
@@ -76,8 +82,8 @@ class EventReader:
         """The `inputs` whose cells should be read as they were typed."""
         return [*self.entities, *self.categories, *[self.time] * bool(self.clock and not self.clock.unix)]
 
-    def read(self, table: Table, reading: Reading, target: Target | None) -> Events:
-        """The table's events. Without a `target`, or without the table's labels, no label is known."""
+    def read(self, table: Table, reading: Reading, target: Target, labelled: bool) -> Events:
+        """The table's events. No label is known unless it is to be `labelled`, and has labels."""
         frame = table.frame
         cells = {name: _column(frame, name) for name in self.inputs}
         times = self.clock.seconds(cells[self.time], reading) if self.clock else as_numbers(cells[self.time], reading)
@@ -89,14 +95,14 @@ class EventReader:
         keys = {name: _hashes(as_ids(cells[name]), self.cased, self.apart) for name in self.entities}
         keys |= {name: _hashes(cells[name], False, ()) for name in self.categories}
         numbers = {one.name: one.parse(cells[one.name], reading).values.astype(np.float32) for one in self.numbers}
-        labels = np.full(len(table), -1) if target is None or table.labels is None else target.encode(table.labels)
-        return Events(times, keys, numbers, labels.astype(np.int16))
+        labels = target.encode(table.labels) if labelled and table.labels is not None else target.unknown(len(table))
+        return Events(times, keys, numbers, labels.astype(target.dtype))
 
-    def no_events(self) -> Events:
+    def no_events(self, target: Target) -> Events:
         """The events of a table without rows."""
         keys = {name: np.zeros(0, np.int64) for name in (*self.entities, *self.categories)}
         numbers = {one.name: np.zeros(0, np.float32) for one in self.numbers}
-        return Events(np.zeros(0), keys, numbers, np.zeros(0, np.int16))
+        return Events(np.zeros(0), keys, numbers, target.unknown(0))
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)

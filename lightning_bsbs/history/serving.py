@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ def predict(records: Records, history: Records) -> Records:
             inputs[port.name] = np.array(cells, object if texts else float)
     predictions, probabilities = session.run(None, inputs)
     names = [f"p_{name}" for name in facts["classes"]]
+    if "label_separator" in facts:
+        predictions = [facts["label_separator"].join(compress(facts["classes"], own)) for own in predictions]
     answers = zip(predictions, probabilities.tolist(), strict=True)
     return [{"prediction": chosen, **dict(zip(names, own, strict=True))} for chosen, own in answers]
 
@@ -40,7 +43,7 @@ def history_inputs(records: Records, history: Records) -> dict[str, np.ndarray]:
     statistics = [Statistic(*one) for one in plan["statistics"]]
     if not records:
         return {one.name: np.zeros(0) for one in statistics}
-    if plan["target"] and history and not _target_in(history):
+    if plan["target"] and history and not all(_key_in(history, name) for name in np.atleast_1d(plan["target"])):
         raise ValueError(f"The history lacks {plan['target']!r}. Give it, with None for a label that is not known yet.")
     rows, earlier = _events(records, codes), _events(history, codes)
     columns = history_columns(statistics, plan["steps"], plan["delay"], in_order(merged(earlier, rows)), rows)
@@ -65,7 +68,10 @@ def _events(records: Records, codes: dict[str, int]) -> Events:
 
 def _labels(records: Records) -> np.ndarray:
     """Each record's class, or -1 where it is not known or not needed."""
-    facts, column = _model()[1], _target_in(records)
+    facts = _model()[1]
+    if "label_separator" in facts:
+        return _indicators(records, facts)
+    column = _key_in(records, facts["history"]["target"])
     classes = dict.fromkeys(facts["history"]["blanks"], -1)
     classes |= {_text(name).casefold(): place for place, name in enumerate(facts["classes"])}
     texts = [_text(record.get(column) if column else None).casefold() for record in records]
@@ -74,9 +80,24 @@ def _labels(records: Records) -> np.ndarray:
     return np.array([classes[text] for text in texts], np.int16)
 
 
-def _target_in(records: Records) -> str | None:
-    """The records' key for the target, in any letter case. None if they have none, or if the model reads no label."""
-    target = _model()[1]["history"]["target"]
+def _indicators(records: Records, facts: dict[str, Any]) -> np.ndarray:
+    """For several labels, whether each record has each, or -1 where that is not known or not needed."""
+    plan, names = facts["history"], [_text(name).casefold() for name in facts["classes"]]
+    found = np.full((len(records), len(names)), -1, np.int8)
+    if isinstance(plan["target"], list):
+        for own, column in zip(found.T, (_key_in(records, name) for name in plan["target"]), strict=True):
+            own[:] = [plan["answers"][_text(record.get(column) if column else None).casefold()] for record in records]
+    elif column := _key_in(records, plan["target"]):
+        for own, cell in zip(found, (record.get(column) for record in records), strict=True):
+            labels: Any = cell
+            if not isinstance(cell, list | tuple | set | np.ndarray):
+                labels = _text(cell).split(facts["label_separator"])
+            own[:] = np.isin(names, [_text(label).casefold() for label in labels])
+    return found
+
+
+def _key_in(records: Records, target: Any) -> str | None:
+    """The records' key for a column of the target, in any letter case. None if they have none, or if there is none."""
     names = sorted(set().union(*records), key=lambda name: name != target) if target else []
     return next((name for name in names if str(name).casefold() == target.casefold()), None)
 

@@ -25,7 +25,7 @@ class Events(NamedTuple):
     numbers: dict[str, np.ndarray]
     """With NaN for a gap."""
     labels: np.ndarray
-    """Each row's class, or -1 where it is not known."""
+    """Each row's class, or for several labels `[rows, labels]` of 1 and 0. -1 is unknown."""
 
     def take(self, rows: np.ndarray | slice) -> Self:
         keys, numbers = ({name: own[rows] for name, own in columns.items()} for columns in (self.keys, self.numbers))
@@ -89,7 +89,9 @@ def order_of(events: Events) -> np.ndarray:
     same = np.diff(events.times[order]) == 0
     places = np.flatnonzero(np.append(same, False) | np.append(False, same))
     tied = order[places]
-    order[places] = tied[np.lexsort((events.labels[tied], events.content(keys=False)[tied], events.times[tied]))]
+    order[places] = tied[
+        np.lexsort((*np.atleast_2d(events.labels[tied].T), events.content(keys=False)[tied], events.times[tied]))
+    ]
     return order
 
 
@@ -228,7 +230,9 @@ class Timeline:
                 known = np.isfinite(values := self.past.numbers[of][self.order] / self.steps[of])
                 amounts = np.where(known, values, 0).clip(-MOST_STEPS, MOST_STEPS).round()
             else:
-                known, amounts = (labels := self.past.labels[self.order]) >= 0, labels == of
+                several = self.past.labels.ndim > 1
+                labels = (self.past.labels[:, of] if several else self.past.labels)[self.order]
+                known, amounts = labels >= 0, labels == (1 if several else of)
             self._sums = of, np.append(0, known.cumsum()), np.append(0, amounts.astype(np.int64).cumsum())
         return self._sums[1:]
 

@@ -13,7 +13,8 @@ from lightning_bsbs.columns.left_out import LeftOut
 from lightning_bsbs.data.loader import scoring_loader
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.splits import layout_of
-from lightning_bsbs.target.metrics import Outcome, log_odds
+from lightning_bsbs.target.metrics import Outcome
+from lightning_bsbs.target.target import Target
 
 if TYPE_CHECKING:
     from lightning_bsbs.model.predictor import Predictor
@@ -35,7 +36,7 @@ class Explainer:
     """The model, as a function from encoded rows to log probabilities."""
     encoder: Encoder
     usual: np.ndarray
-    positive: int
+    target: Target
     by_folds: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     """A cheaper `log_probs`, which sends each row to one fold's members. Its second argument picks the fold."""
 
@@ -45,11 +46,11 @@ class Explainer:
             return []
         drifts = ((column.name, column.drift(x[:, at], self.usual[:, at])) for column, at in self.encoder.placed)
         changes, notes = {column: change for column, change in drifts if change}, []
-        now = np.exp(self.log_probs(x)[:, self.positive]) if changes else np.zeros(1)
+        now = np.exp(self.log_probs(x)[:, self.target.positive]) if changes else np.zeros(1)
         for column, change in changes.items():
             mended, places = x.copy(), self.encoder.sources[column]
             mended[:, places] = np.resize(self.usual[:, places], (len(x), len(places)))
-            then = np.exp(self.log_probs(mended)[:, self.positive])
+            then = np.exp(self.log_probs(mended)[:, self.target.positive])
             effect = f"With its usual values, {then.mean():.1%} would be expected to be {name}, not {now.mean():.1%}."
             weight = abs(now - then).mean() / max(now.mean(), then.mean())
             notes.append(
@@ -60,12 +61,10 @@ class Explainer:
     def reasons(self, x: np.ndarray, cells: dict[str, pd.Series], outcome: Outcome, count: int) -> pd.DataFrame:
         """For each row, the columns that push it furthest towards its prediction, with their values and effects.
 
-        With two classes an effect is on the odds of the class of interest, and with more on those of the prediction.
+        Each label that `Outcome.explained` gives a row has its own reasons.
         """
-        predictions, names, two = outcome.predictions, list(self.encoder.sources), outcome.log_probs.shape[1] == 2
-        rows = np.flatnonzero((predictions == self.positive) | (len(x) <= ALL_ROWS))
-        labels = np.full(len(rows), self.positive) if two else predictions[rows]
-        effects, signs = self.effects(x[rows], labels), np.where(labels == predictions[rows], 1, -1)
+        names, (rows, labels, signs) = list(self.encoder.sources), outcome.explained(len(x) <= ALL_ROWS)
+        effects = self.effects(x[rows], labels)
         found = np.full((len(x), count), "", object)
         columns = {column.name: column for column, _ in self.encoder.placed}
         values = {name: column.to_numpy(object) for name, column in cells.items()}
@@ -78,7 +77,8 @@ class Explainer:
                     said = f"{name} has {', '.join(_quoted(words[at]) for at in strongest)}"
                 else:
                     said = columns.get(name, LeftOut(name, "")).reason(cell)
-                found[row, place] = f"{said} (odds x{np.exp(own[column]):.3g})"
+                said = f"{said} (odds x{np.exp(own[column]):.3g})"
+                found[row, place] = self.target.reason(label, said, found[row, place])
         return pd.DataFrame(found, columns=[f"reason_{place + 1}" for place in range(count)])
 
     def effects(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -128,7 +128,7 @@ class Explainer:
         log_probs = self.by_folds(x, turns) if self.by_folds and turns is not None else self.log_probs(x)
         odds = np.empty(len(x))
         for label in np.unique(labels):
-            odds[labels == label] = log_odds(log_probs[labels == label], label)
+            odds[labels == label] = self.target.log_odds(log_probs[labels == label], label)
         return odds
 
 
@@ -151,7 +151,7 @@ def explainer_of(predictor: Predictor, part: Rows) -> Explainer | None:
         found[layout[layout >= 0]] = calibrator.held_out(logits(x, layout), layout)
         return found
 
-    return Explainer(log_probs, fitted.encoder, fitted.usual, fitted.target.positive, by_folds)
+    return Explainer(log_probs, fitted.encoder, fitted.usual, fitted.target, by_folds)
 
 
 def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
@@ -161,7 +161,7 @@ def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
     truth = part.truth()
     worth = round(truth.weights.sum() ** 2 / (truth.weights @ truth.weights))  # unequal weights tell less
     some = part.order[truth.drawn(min(worth, COMPARED_ROWS), np.random.default_rng(0))]
-    return explainer.drift(part.matrix[some], predictor.target.names[explainer.positive])
+    return explainer.drift(part.matrix[some], predictor.target.names[predictor.target.positive])
 
 
 def _quoted(word: str) -> str:

@@ -24,7 +24,7 @@ def importance(predictor: Predictor, part: Rows) -> pd.DataFrame:
         return pd.DataFrame(columns=["column", "importance"])
     rng, truth = np.random.default_rng(0), part.truth()
     layout, weights = _sample(part, size, rng)
-    x, y = part.matrix[layout.clip(0).ravel()], part.y[layout[layout >= 0]]
+    x, y = part.matrix[layout.clip(0).ravel()], part.labels[layout[layout >= 0]]
     donors = rng.choice(part.order, len(x), p=truth.weights / truth.weights.sum())
 
     def shuffled(places: list[int]) -> np.ndarray:
@@ -39,8 +39,8 @@ def importance(predictor: Predictor, part: Rows) -> pd.DataFrame:
         own = part.with_features(variants.reshape(-1, *x.shape[1:]))
         batches = (own[Draw(some.ravel())] for some in np.array_split(places, 1 + variants.size // BATCH_CELLS, axis=1))
         logits = predictor.infer(batches, len(layout)).chunk(len(columns), 1)
-        log_probs = (predictor.calibrator.held_out(one, layout)[np.arange(len(y)), y] for one in logits)
-        return [-float(np.average(one, weights=weights)) for one in log_probs]
+        log_probs = (predictor.calibrator.held_out(one, layout) for one in logits)
+        return [float(np.average(predictor.target.losses(one, y), weights=weights)) for one in log_probs]
 
     columns, step = [[], *sources.values()], max(1, min(BATCH_CELLS // x.size, MOST_ROWS // len(x)))
     intact, *worse = (loss for at in range(0, len(columns), step) for loss in losses(columns[at : at + step]))

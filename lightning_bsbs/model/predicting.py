@@ -54,7 +54,7 @@ class PredictionJob:
                 self._said.add(note)
                 self.say(note)
         self.rows, self.shortfall = self.rows + len(outcome.y), outcome.shortfall
-        self.flagged += int((outcome.predictions == outcome.positive).sum())
+        self.flagged += int(outcome.alerts.sum())
         if part.features is not None and part.encoder.sources:
             while self.rows > 2 * COMPARED_ROWS * self._step:
                 self._some, self._step = [some[::2] for some in self._some], 2 * self._step

@@ -50,7 +50,7 @@ class Predictor:
     """Where pretrained encoders run on new rows: "cpu", or any other for a GPU if there is one. None moves nothing."""
 
     def predict(self, data: Any, reasons: int = 0, **options: Any) -> pd.DataFrame:
-        """One row for each of the data's, in order: `prediction`, and `p_<label>` for each class.
+        """One row for each of the data's, in order: `prediction`, and `p_<label>` for each label.
 
         Args:
             data: Any table, a record, an array or a folder of images. A pandas DataFrame keeps its index.
@@ -141,8 +141,9 @@ class Predictor:
         """This model, with probabilities and decisions for the class shares that are expected in use."""
         if mix is None or self.fitted is None:
             return self
+        shares = self.target.shares(mix)
         require(self.calibrator.held is not None, "--mix", mix, "left out for a model without validation rows")
-        return replace(self, calibrator=self.calibrator.at_mix(self.target.shares(mix), torch.empty(0)))
+        return replace(self, calibrator=self.calibrator.at_mix(shares, torch.empty(0)))
 
     def alone(self) -> Self:
         """This model without the training rows that its networks were built from."""
@@ -170,7 +171,7 @@ class Predictor:
         """The stored predictor, with fresh weights, or sharing the networks of `like` if that is built alike."""
         stored, fitted = state["architecture"], state["fitted"] and FittedData.from_state(state["fitted"])
         calibrator, sizes = (
-            Calibrator.from_state(state["calibrator"]),
+            (fitted.target if fitted else Target).calibrator_type.from_state(state["calibrator"]),
             [stored[name] for name in ("members", "rounds", "averaging")],
         )
         if like and like.architecture() == stored:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.nets.links import LINKS
 from lightning_bsbs.nets.stack import SideBySide, stack
 from lightning_bsbs.nets.training_set import TrainingSet
 from lightning_bsbs.nets.wrappers import as_logits
@@ -57,6 +58,10 @@ class DataSummary:
     """Whether the training rows are a sample of a long table."""
     earlier: nn.Module | None = None
     """Members that were built for the same rows. Their crosses are taken over, and not searched for again."""
+    link: str = "softmax"
+    """The name of the one of `LINKS` that gives the logits their meaning. There are `classes` logits."""
+    label_counts: Tensor | None = None
+    """The target's `label_counts` in training, where they differ from the `counts`."""
 
     def stored(self) -> dict[str, Any]:
         """The fields that a checkpoint keeps, as plain values."""
@@ -67,7 +72,7 @@ class DataSummary:
             "cardinalities": self.cardinalities,
             "dtype": self.dtype,
             "blocks": blocks,
-        }
+        } | ({} if self.link == DataSummary.link else {"link": self.link})
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], encoder: Any = None) -> DataSummary:
@@ -90,6 +95,17 @@ class DataSummary:
     def rows(self) -> int:
         """The number of training rows, or 0 in a summary from a checkpoint."""
         return 0 if self.counts is None else int(self.counts.sum())
+
+    @property
+    def log_prior(self) -> Tensor:
+        """The logits of a model that knows how common each label is in training, and nothing else."""
+        assert self.counts is not None
+        return LINKS[self.link].prior(self.counts if self.label_counts is None else self.label_counts)
+
+    @property
+    def row_classes(self) -> int:
+        """The number of classes that the `training_set` may have."""
+        return LINKS[self.link].classes(self.classes)
 
     def example(self) -> Tensor:
         """Made-up rows that are the same at training and at loading."""

@@ -108,7 +108,7 @@ class TableNet(Network):
         most, length, work = EFFORTS[self.effort if summary.blocks or self.effort == "fast" else "normal"]
         rows, cardinalities = summary.rows, _cardinalities(summary.without_blocks())
         codes = sum(max(count - 1, 0) if count <= ONE_HOT_CATEGORIES else EMBEDDING_WIDTH for count in cardinalities)
-        codes += (self.crosses or 0) * encoding_width(summary.classes)
+        codes += (self.crosses or 0) * encoding_width(summary.row_classes)
         codes += sum(block.width for block in summary.blocks)
         # The later layers and the activations cost about as much as 200 more features.
         epoch = (
@@ -152,14 +152,14 @@ class TableNet(Network):
         whole, summary = summary, summary.without_blocks()
         cardinalities = _cardinalities(summary)
         features = TableFeatures(cardinalities, self.bins, self.spikes)
-        target_encoder = TargetEncoder(len(cardinalities), self.crosses, summary.classes) if self.crosses else None
+        target_encoder = TargetEncoder(len(cardinalities), self.crosses, summary.row_classes) if self.crosses else None
         net = TableMembers(features, target_encoder, whole, seeds, self)
         if net.probes and whole.x is not None:
             net.probes.fit(whole.x[:, : net.probes.width].float())
         if summary.x is not None and summary.counts is not None:
             features.fit(summary.x.flatten(1).float())
             features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
-            net.log_prior[:, 0] = (summary.counts.clamp(min=1) / summary.counts.sum()).log()
+            net.log_prior[:, 0] = summary.log_prior
         if summary.earlier and target_encoder:
             target_encoder.load_state_dict(_target_encoders_in(summary.earlier)[0].state_dict())
         elif summary.training_set and target_encoder:
@@ -180,7 +180,7 @@ def _cardinalities(summary: DataSummary) -> list[int]:
 def _affordable_crosses(summary: DataSummary) -> int:
     """The most crosses. Training keeps each row's encodings, so a long table gets fewer, of values that repeat."""
     assert summary.x is not None
-    most = min(128, max(16, 4_500_000 // summary.rows)) // encoding_width(summary.classes)
+    most = min(128, max(16, 4_500_000 // summary.rows)) // encoding_width(summary.row_classes)
     if summary.rows < LONG and not summary.thinned:
         return most
     repeating = sum(len(column.unique()) < len(column) / 2 for column in summary.x.flatten(1).T)

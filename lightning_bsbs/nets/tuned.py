@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_bsbs.nets import DataSummary, Network, Recipe, TableNet
 from lightning_bsbs.nets.base import FOLDS
+from lightning_bsbs.nets.links import LINKS
 from lightning_bsbs.nets.probes import LinearProbes
 from lightning_bsbs.nets.wrappers import wrapped
 from lightning_bsbs.pretrained.adapters import Adapters
-
-if TYPE_CHECKING:
-    from lightning_bsbs.columns.encoder import Encoder
 
 EPOCHS, CPU_LAYERS = 2, 2
 
@@ -66,7 +64,7 @@ class Tuned(Network):
         for tower, layers in {one.tower: one.backbone.layers(one.tower) for one in summary.encoder.embeddings}.items():
             if layers:
                 adapters[tower] = Adapters(layers, 0 if self.on_gpu else max(0, len(layers) - CPU_LAYERS), seeds)
-        return TunedMembers(frozen, adapters, summary.encoder, (stored["members"], 1, summary.classes), len(seeds))
+        return TunedMembers(frozen, adapters, summary, stored["members"], len(seeds))
 
 
 class TunedMembers(nn.Module):
@@ -77,15 +75,15 @@ class TunedMembers(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, frozen: nn.Module, adapters: dict[str, Adapters], encoder: Encoder, shape: tuple[int, ...], folds: int
+        self, frozen: nn.Module, adapters: dict[str, Adapters], summary: DataSummary, members: int, folds: int
     ) -> None:
         super().__init__()
         self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False)
-        self.encoder, self.folds = encoder, folds
+        self.encoder, self.link, self.folds = summary.encoder, LINKS[summary.link], folds
         # The frozen model's calibration, so that training starts from its very probabilities.
-        self.register_buffer("offset", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(()))
-        self.register_buffer("bias", torch.zeros(shape[-1]))
+        self.register_buffer("offset", torch.zeros(members, 1, summary.classes))
+        self.register_buffer("scale", torch.ones(self.link.scale_shape(summary.classes)))
+        self.register_buffer("bias", torch.zeros(summary.classes))
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -105,5 +103,5 @@ class TunedMembers(nn.Module):
                 tuned = self.adapters[column.tower](column.embed, items * repeats, members)[:, : column.tuned_width]
                 features[:, start : start + column.tuned_width] = tuned
         per_fold = len(self.offset) // self.folds
-        log_probs = (self.frozen(features, per_fold).unflatten(0, (len(self.offset), -1)) + self.offset).log_softmax(-1)
-        return log_probs.view(per_fold, len(features), -1).logsumexp(0) * self.scale + self.bias
+        logits = self.frozen(features, per_fold).unflatten(0, (len(self.offset), -1)) + self.offset
+        return self.link.pooled(logits.reshape(per_fold, len(features), -1)) * self.scale + self.bias

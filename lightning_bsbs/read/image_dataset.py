@@ -17,7 +17,7 @@ KEPT_BYTES = 2**29
 
 @dataclass
 class ImageDataset:
-    """A map-style dataset of `(image, class)`."""
+    """A map-style dataset of images, each with its class or its indicators."""
 
     files: Any
     y: np.ndarray
@@ -35,7 +35,7 @@ class ImageDataset:
     def __len__(self) -> int:
         return len(self.files)
 
-    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+    def __getitem__(self, row: int) -> tuple[Tensor, Any]:
         if (decoded := self.kept.get(row)) is None:
             decoded = decode(self.files[row], self.channels, None if self.steps else self.side, gain=self.gain)
             if decoded[0].nbytes <= self.room and get_worker_info() is None:  # a worker lives for one epoch
@@ -45,4 +45,6 @@ class ImageDataset:
             image = step(image)
         if image.shape[1:] != (self.side, self.side):
             image = F.interpolate(image[None], (self.side, self.side), mode="bilinear", antialias=True)[0]
-        return self.normalise(shift(image) if self.jitter else image), int(self.y[row])
+        return self.normalise(shift(image) if self.jitter else image), self.y[row] if self.y.ndim > 1 else int(
+            self.y[row]
+        )

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import torch
+from pandas.api.types import is_list_like
 
 from lightning_bsbs import specs
 from lightning_bsbs.errors import NoEffect, require
@@ -38,7 +39,8 @@ class DataOptions:
     Args:
         path: A table (CSV, TSV, Excel, Parquet, JSON Lines, a folder or pattern of parts, or from Python a pandas,
             polars or Arrow table, a dict or a list of records), or a folder of images.
-        target: The column to predict.
+        target: The column to predict, which may hold lists of labels; or a list with a yes/no column for each label.
+        label_separator: What stands between the labels, where a cell of the target has several.
         val_path: Validation rows of your own, in place of a split.
         test_path: Test rows, scored once after training.
         dataset: Built-in data in place of a path: digits, or the paper's ozone, adult, credit or mnist:DIGIT.
@@ -84,8 +86,9 @@ class DataOptions:
     """
 
     path: Any = None
-    target: str | None = None
+    target: str | list[str] | None = None
     _: KW_ONLY
+    label_separator: str | None = None
     val_path: Any = None
     test_path: Any = None
     dataset: str | None = None
@@ -131,6 +134,11 @@ class DataOptions:
     def __post_init__(self) -> None:
         for name in ("batch_size", "num_workers", "image_size", "seed", "val_size", "test_size", "gap", "delay"):
             setattr(self, name, specs.builtin(getattr(self, name)))
+        if self.target is not None and not isinstance(self.target, str) and is_list_like(self.target):
+            names = list(map(str, self.target))
+            require(0 < len(names) == len(set(names)), "--data.target", names, "one or more different columns")
+            self.target = names if len(names) > 1 else names[0]
+        require(self.label_separator != "", "--data.label_separator", "", "one or more characters, such as '|'")
         require(self.batch_size is None or self.batch_size >= 1, "--data.batch_size", self.batch_size, "at least 1")
         require((self.num_workers or 0) >= 0, "--data.num_workers", self.num_workers, "at least 0")
         for name, share in (("val_size", self.val_size or 0), ("test_size", self.test_size)):
@@ -146,8 +154,8 @@ class DataOptions:
         self.reading = Reading(**given, dropped=tuple(possible_columns(self.drop)))
 
     @property
-    def roles(self) -> dict[str, str]:
-        """The column that the user named for each of the `ROLES` that has one."""
+    def roles(self) -> dict[str, Any]:
+        """The column that the user named for each of the `ROLES` that has one. The target may have a list of them."""
         return {
             role: name
             for role in ROLES

@@ -9,14 +9,18 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from torch import Tensor
 
+from lightning_bsbs import specs
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.read.cells import readable
 from lightning_bsbs.read.chunks import is_tabular, read_chunks, within_size_limit
 from lightning_bsbs.read.datasets import BatchedDataset
+from lightning_bsbs.read.frames import as_frame, is_frame
 from lightning_bsbs.read.groups import GroupReader, as_groups, as_ids
 from lightning_bsbs.read.image_files import empty_classes, has_images, list_images
+from lightning_bsbs.read.indicators import as_indicators
 from lightning_bsbs.read.layout import find_column, name_key
 from lightning_bsbs.read.lazy import refuse_lazy
 from lightning_bsbs.read.options import ArraySource, columns_in, possible_columns
@@ -29,8 +33,8 @@ from lightning_bsbs.support.progress import progress
 DENSE_COLUMNS = 1024
 """The most columns of a sparse matrix that is read as a dense one."""
 LONGEST_PATH = 1024
-Roles = Mapping[str, str]
-"""The column for each of `options.ROLES` that has one."""
+Roles = Mapping[str, Any]
+"""The column for each of `options.ROLES` that has one. The target may have a list of them."""
 
 
 def as_source(data: Any) -> Any:
@@ -84,12 +88,13 @@ def read_tables(
     else:
         reading, optional = replace(reading, fitted=bool(features) or optional is not None), optional or {}
         verbatim = [name for role, name in {**optional, **roles}.items() if role not in ("time", "weight")]
+        verbatim = [name for name in verbatim if not isinstance(name, list)]
         named = [] if isinstance(carry, bool) else possible_columns(carry)
         typed = carry is True or [*verbatim, *text, *named]
-        needed = [*roles.values(), *optional.values(), *features, *named, *keep]
+        needed = [*_columns_of(roles), *_columns_of(optional), *features, *named, *keep]
         dropped = None if features and carry is not True else reading.dropped
         unused = partial(_is_unused, set(map(name_key, needed)), dropped)
-        chunks = read_chunks(source, reading, expect=[*roles.values(), *features], text=typed, unused=unused)
+        chunks = read_chunks(source, reading, expect=[*_columns_of(roles), *features], text=typed, unused=unused)
         groups = GroupReader()
         with progress(label) as reach:
             for frame, done, alone in within_size_limit(chunks) if whole else chunks:
@@ -101,6 +106,10 @@ def read_tables(
                 carried = _carried(frame, carry, "slices" if "target" in roles else "carry") if carry else None
                 yield replace(table, carried=carried, notes=(*notes, *table.notes))
                 reach(done)
+
+
+def _columns_of(roles: Roles) -> list[str]:
+    return [name for names in roles.values() for name in specs.as_list(names)]
 
 
 def _is_unused(needed: set[str], dropped: Sequence[str] | None, name: str) -> bool:
@@ -133,16 +142,19 @@ def _from_table(
 ) -> Table:
     """The table of one chunk of a frame, with the columns that have a role set aside."""
     present = set(map(name_key, frame.columns)) if optional else set()
-    named = {role: name for role, name in optional.items() if name_key(name) in present} | dict(roles)
+    named = {role: own for role, own in optional.items() if name_key(specs.as_list(own)[0]) in present} | dict(roles)
+    several = named.pop("target") if isinstance(named.get("target"), list) else []
+    yes_no = [name if name in frame else find_column(frame, name, "--data.target") for name in several]
     columns = {role: frame[find_column(frame, name, f"--data.{role}")] for role, name in named.items()}
     groups, group_notes = read_groups(columns["group"]) if "group" in columns else (None, [])
     on_disk = isinstance(source, str | os.PathLike)
     kept = set(map(name_key, features)) if columns else set()
     aside = [column.name for role, column in columns.items() if role != "time" and name_key(column.name) not in kept]
+    aside += yes_no
     table = Table(
         frame.drop(columns=aside) if aside else frame,
         pd.Series(frame.index, name="line") if on_disk else pd.Series(frame.index - 1, name="row"),
-        labels=columns.get("target"),
+        labels=as_indicators(frame[yes_no]) if yes_no else columns.get("target"),
         groups=groups,
         times=_times(columns["time"], reading, required="time" in roles) if "time" in columns else None,
         time_column=str(columns["time"].name) if "time" in columns else None,
@@ -193,14 +205,34 @@ def _with_labels(table: Table, arrays: ArraySource) -> Table:
         weights = _per_row(arrays.weights, "weights", len(table))
         table = replace(table, weights=_weights(weights.to_numpy(np.float64), weights.index))
         _require_weight(table)
-    labels = None if arrays.y is None else _per_row(arrays.y, "y", len(table))
+    labels = None if arrays.y is None else _labels(arrays.y, len(table))
     return replace(table, labels=labels, scale=arrays.scale)
+
+
+def _labels(y: Any, rows: int) -> pd.Series | pd.DataFrame:
+    """The target in memory: a class or a list of labels for each row, or an indicator matrix."""
+    if isinstance(y, list | tuple) and any(map(is_list_like, y[:200])) and not _is_matrix(y):
+        y = pd.Series(y, dtype=object)
+    if is_sparse(y):
+        y = (y.astype(bool) if np.isin(y.tocsr().data, (0, 1)).all() else y).toarray()
+    y = as_frame(y) if is_frame(y) else _numpy(y)
+    if y.ndim != 2 or y.shape[1] < 2:
+        return _per_row(y, "y", rows)
+    require(len(y) == rows, "The length of y", len(y), f"{rows}, as that of X")
+    return as_indicators(pd.DataFrame(y, copy=False).set_axis(pd.RangeIndex(1, rows + 1)))
+
+
+def _is_matrix(rows: Sequence[Any]) -> bool:
+    """Whether these lists are the rows of a matrix, and not lists of labels."""
+    if any(isinstance(row, set | frozenset) or not is_list_like(row) for row in rows) or len(set(map(len, rows))) > 1:
+        return False
+    return len(rows[0]) == 1 or all(pd.isna(cell) or cell in (0, 1) for row in rows[:200] for cell in row)
 
 
 def _per_row(values: Any, name: str, rows: int) -> pd.Series:
     values = values.toarray() if is_sparse(values) else _numpy(values)
     if values.ndim > 1 and values.size > len(values):
-        raise UsageError(f"{name} has shape {values.shape}. Multi-label and one-hot targets are not supported.")
+        raise UsageError(f"{name} has shape {values.shape}, but needs one value for each row.")
     require(values.size == rows, f"The length of {name}", values.size, f"{rows}, as that of X")
     cells = readable(pd.Series(values.ravel(), dtype=object)).tolist() if values.dtype.kind in "OSU" else values.ravel()
     return pd.Series(cells, pd.RangeIndex(1, rows + 1), object if values.dtype == object else None, name)

@@ -41,7 +41,8 @@ class Table:
     """Where the user finds each row: its line, file or position. The series' name says which."""
     array: Any = None
     """A NumPy array, a SciPy matrix or a `BatchedDataset`."""
-    labels: pd.Series | None = None
+    labels: pd.Series | pd.DataFrame | None = None
+    """The target's cells, or the indicators of a yes/no column for each label."""
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -110,7 +111,7 @@ class Table:
         """A mask of the rows that have a class in `y`, and a weight above 0."""
         return y >= 0 if self.weights is None else (y >= 0) & (self.weights > 0)
 
-    def target_values(self) -> pd.Series:
+    def target_values(self) -> pd.Series | pd.DataFrame:
         """The labels as the user gave them. Finding those of a dataset may load every row."""
         if isinstance(self.array, BatchedDataset):
             return pd.Series(labels_of(self.array.dataset), name="label")

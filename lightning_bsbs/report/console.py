@@ -11,14 +11,12 @@ from rich.text import Text
 from lightning_bsbs.report.summary import decimals
 from lightning_bsbs.target.metrics import Outcome
 
-SHOWN_COLUMNS = 5
+SHOWN_COLUMNS, SHOWN_LABELS = 5, 30
 
 
-def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, positive: Any) -> Table:
+def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, caveat: str | None) -> Table:
     """The headline scores from `summary`, with their intervals, beside those of always predicting the majority."""
     caption = f"Intervals are from a bootstrap over {'rows' if outcome.truth.groups is None else 'groups'}."
-    if outcome.positive not in outcome.y:
-        caption = f"No row is of the class {positive}, so these scores say nothing of it."
     rows = (
         [
             "mean cost" if name == "cost" else name,
@@ -28,7 +26,15 @@ def summary_table(title: str, scores: pd.DataFrame, outcome: Outcome, positive: 
         ]
         for name, model, low, high, majority in scores.itertuples()
     )
-    return _table(title, ["", "model", "95% interval", "always majority"], rows, caption)
+    return _table(title, ["", "model", "95% interval", "always majority"], rows, caveat or caption)
+
+
+def labels_table(labels: pd.DataFrame, file: str) -> Table:
+    """The scores of the commonest labels, from the table that is in `file`."""
+    shown = ["rows", "precision", "recall", "average_precision"]
+    rows = ([str(row.label), *(_cell(row, name) for name in shown)] for _, row in labels.head(SHOWN_LABELS).iterrows())
+    caption = f"With 95% intervals. {file} has all {len(labels):,} labels, and their thresholds."
+    return _table("By label", ["", *(name.replace("_", " ") for name in shown)], rows, caption)
 
 
 def points_table(points: pd.DataFrame, positive: Any) -> Table:

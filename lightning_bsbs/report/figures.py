@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from lightning_bsbs.report.curves import calibration, precision_recall, roc
 from lightning_bsbs.target.metrics import Outcome, confusion, ranked_classes
 
-MOST_CURVES, MOST_CELLS = 10, 30
+MOST_CURVES, MOST_LABELS, MOST_CELLS = 10, 6, 30
 STYLE: Any = {
     "text.parse_math": False,  # class names are text
     "axes.spines.top": False,
@@ -46,12 +46,36 @@ def outcome_figures(
     counts = np.bincount(outcome.y, minlength=len(names))
     labels = sorted((label for label in ranked_classes(outcome) if counts[label]), key=lambda label: counts[label])
     figures = {"confusion_matrix": _confusion(outcome, names, rows)}
+    drawn = [(names[label], outcome, label) for label in labels[:MOST_CURVES] if np.count_nonzero(counts) > 1]
+    return figures | _curves(drawn, rows, periods)
+
+
+def label_figures(outcome: Outcome, labels: pd.DataFrame, rows: str, periods: pd.DataFrame | None) -> dict[str, Figure]:
+    """For several labels: each one's score by its size, the curves of some from common to rare, and any periods.
+
+    Args:
+        labels: The scores of each label, under its index, the commonest first.
+    """
+    figure, axes = canvas(f"Each label, {rows}")
+    scored = labels[labels.rows > 0]
+    axes.vlines(scored.rows, scored.average_precision_low, scored.average_precision_high, alpha=0.25)
+    axes.plot(scored.rows, scored.average_precision, "o", ms=3, label="the model")
+    axes.plot(scored.rows, scored.share, ":", color="grey", label="guessing")
+    axes.set(xlabel="rows with the label", ylabel="average precision", xscale="log" if len(scored) else "linear")
+    axes.set_ylim(0, 1.02)
+    axes.legend(fontsize=8)
+    steady = labels.label[labels.roc_auc_low.notna()]
+    some = steady.iloc[np.linspace(0, len(steady) - 1, min(len(steady), MOST_LABELS)).round().astype(int)]
+    return {"labels": figure} | _curves([(name, *outcome.of_label(at)) for at, name in some.items()], rows, periods)
+
+
+def _curves(drawn: list[tuple[Any, Outcome, int]], rows: str, periods: pd.DataFrame | None) -> dict[str, Figure]:
+    """The `CURVES`, with a line for each name, outcome and class; and any periods' scores."""
+    figures = {}
     for name, (title, x, y, curve) in CURVES.items():
         figures[name], axes = canvas(f"{title}, {rows}")
-        for label in labels[:MOST_CURVES] if np.count_nonzero(counts) > 1 else ():
-            axes.plot(
-                *curve(outcome, label), "o-" if name == "calibration" else "-", ms=3, label=f" {names[label]}"[:30]
-            )
+        for legend, outcome, label in drawn:
+            axes.plot(*curve(outcome, label), "o-" if name == "calibration" else "-", ms=3, label=f" {legend}"[:30])
         finish_curves(axes, name, x, y)
     return figures if periods is None else figures | {"periods": _periods(periods, rows)}
 

@@ -38,24 +38,26 @@ class HardRows(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sums, self.visits = (state_dict[name].cpu().numpy().copy() for name in ("sums", "visits"))
 
-    def table(self, held: Outcome | None, important: Iterable[str] = ()) -> pd.DataFrame:
-        """The suspect rows, the most suspect first, with where the user finds them and with their cells.
-
-        Args:
-            held: The outcome on the validation rows.
-            important: The columns whose cells come first.
-        """
-        train, names = self.data.prepared.train, self.data.prepared.fitted.target.names
-        chances = self.label_probabilities(held)
+    def doubted(self, held: Outcome | None) -> tuple[np.ndarray, dict[str, Any]]:
+        """The rows whose class is suspect, the most suspect first, and their probabilities. `held` is of validation."""
+        train, chances = self.data.prepared.train, self.label_probabilities(held)
         rows = np.flatnonzero(~np.isnan(chances))
         chances, y, sizes = chances[rows], train.y[rows], train.table.sizes[rows]
         usual = (np.bincount(y, sizes * chances) / np.bincount(y, sizes).clip(1e-300))[y]
         top = suspects(chances, usual, y)[:MOST_LISTED]
-        table = train.whereabouts(rows[top], names)
-        table["label_probability"], table["usual_probability"] = chances[top], usual[top]
+        return rows[top], {"label_probability": chances[top], "usual_probability": usual[top]}
+
+    def table(self, rows: np.ndarray, evidence: dict[str, Any], important: Iterable[str] = ()) -> pd.DataFrame:
+        """The suspect rows, with where the user finds them, the columns of `evidence`, and their cells.
+
+        Args:
+            important: The columns whose cells come first.
+        """
+        train = self.data.prepared.train
+        table = train.whereabouts(rows, self.data.prepared.fitted.target).assign(**evidence)
         cells = {name: own for name, own in (train.cells or {}).items() if isinstance(own, pd.Series)}
         for name in [name for name in dict.fromkeys([*important, *cells]) if name in cells][:MOST_COLUMNS]:
-            table[f"{name} (column)" if name in table else name] = _shortened(cells[name].iloc[rows[top]]).array
+            table[f"{name} (column)" if name in table else name] = _shortened(cells[name].iloc[rows]).array
         return table
 
     def label_probabilities(self, held: Outcome | None) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from lightning_bsbs.report.findings import aim_metric
 from lightning_bsbs.report.summary import decimals, differences
 from lightning_bsbs.target.decision import Aim
-from lightning_bsbs.target.metrics import HEADLINE, LOWER_IS_BETTER, Outcome, score
+from lightning_bsbs.target.metrics import EVERY_HEADLINE, LOWER_IS_BETTER, Outcome
 
 
 def paired_scores(new: Outcome, old: Outcome, aim: Aim, names: Sequence[Any]) -> pd.DataFrame:
@@ -17,8 +17,14 @@ def paired_scores(new: Outcome, old: Outcome, aim: Aim, names: Sequence[Any]) ->
     Average precision comes first, and then the aim's metric.
     """
     positive, spans = names[new.positive], differences(new, old, names)
-    shown = ["average_precision", aim_metric(aim, positive), *HEADLINE, f"precision/{positive}", f"recall/{positive}"]
-    table = pd.DataFrame({"new": score(new, names), "old": score(old, names)}).loc[
+    shown = [
+        "average_precision",
+        aim_metric(aim, positive),
+        *EVERY_HEADLINE,
+        f"precision/{positive}",
+        f"recall/{positive}",
+    ]
+    table = pd.DataFrame({"new": new.score(names), "old": old.score(names)}).loc[
         [one for one in dict.fromkeys(shown) if one in spans]
     ]
     table["difference"] = table.new - table.old

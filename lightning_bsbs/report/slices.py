@@ -1,7 +1,6 @@
 """Scores for some of the rows: for each value of a column, for each period, and for known and new groups."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,7 @@ from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.spelling import case_counts, spellings
 from lightning_bsbs.read.values import parse_numbers, unix_unit
-from lightning_bsbs.report.summary import intervals
-from lightning_bsbs.target.metrics import Outcome, flagged, score
+from lightning_bsbs.target.metrics import Outcome
 
 MOST_VALUES, MOST_PERIODS = 20, 5
 Subgroup = tuple[str, str, np.ndarray]
@@ -54,33 +52,18 @@ def known_and_new(outcome: Outcome, column: str | None) -> list[Subgroup]:
 
 
 def subgroup_scores(
-    subgroups: Iterable[Subgroup], outcome: Outcome, scored: Rows, names: Sequence[Any]
+    subgroups: Iterable[Subgroup], outcome: Outcome, scored: Rows, figures: Callable[[Outcome], dict[str, float]]
 ) -> pd.DataFrame:
-    """A row of scores for each subgroup, from the outcome on the `scored` rows.
-
-    A score that needs rows of the class of interest is NaN in a subgroup without any.
-    """
-    rates = {f"{rate}/{names[outcome.positive]}": rate for rate in ("precision", "recall")}
-    shown, found = rates | {"average_precision": "average_precision"}, []
-    for column, value, rows in subgroups:
-        own = outcome.take(rows)
-        scores, spans = score(own, names), intervals(own, names)
-        for metric, counted in zip(rates, (own.predictions, own.y), strict=True):
-            if own.positive not in counted:
-                scores[metric], spans[metric] = np.nan, (np.nan, np.nan)
-        row = {
+    """A row for each subgroup, with the `figures` of its part of the outcome on the `scored` rows."""
+    return pd.DataFrame(
+        {
             "column": column,
             "value": value,
             "rows": scored.table.count(scored.order[rows]),
-            "share": own.truth.mix(len(names))[own.positive],
-            "flagged": flagged(own),
+            **figures(outcome.take(rows)),
         }
-        for metric, short in shown.items():
-            figures = scores.get(metric, np.nan), *spans.get(metric, (np.nan, np.nan))
-            row |= dict(zip((short, f"{short}_low", f"{short}_high"), figures, strict=True))
-        row["mean_probability"] = np.average(np.exp(own.log_probs[:, own.positive]), weights=own.truth.weights)
-        found.append(row)
-    return pd.DataFrame(found)
+        for column, value, rows in subgroups
+    )
 
 
 def _spelled(ends: np.ndarray) -> list[list[str]]:

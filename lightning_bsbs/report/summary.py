@@ -67,15 +67,19 @@ def intervals(
     for rate, counted in (("precision", outcome.predictions), ("recall", outcome.y)) if names else ():
         name, count = f"{rate}/{names[outcome.positive]}", int((counted == outcome.positive).sum())
         if count and name in scores:
-            limits = [*spans.get(name, ()), *_wilson(scores[name], count)]
+            limits = [*spans.get(name, ()), *wilson(scores[name], count)]
             spans[name] = min(limits), max(limits)
     return spans
 
 
 def differences(
-    one: Outcome, other: Outcome, names: Sequence[Any], measure: Callable[..., dict[str, float]] = score
+    one: Outcome, other: Outcome, names: Sequence[Any], measure: Callable[..., dict[str, float]] | None = None
 ) -> dict[str, tuple[float, float]]:
-    """For each metric of the `measure`, the 95% interval of one outcome's less another's, on the same rows."""
+    """For each metric of the `measure`, the 95% interval of one outcome's less another's, on the same rows.
+
+    By default it measures all metrics.
+    """
+    measure = measure or type(one).score
 
     def on(rows: np.ndarray) -> pd.Series:
         return pd.Series(measure(one.take(rows), names)) - pd.Series(measure(other.take(rows), names))
@@ -118,7 +122,7 @@ class Bootstrap:
         return float(low), float(high)
 
 
-def _wilson(rate: float, rows: int) -> tuple[float, float]:
+def wilson(rate: float, rows: int) -> tuple[float, float]:
     """Wilson's 95% interval of a rate. A bootstrap of a few rows that all went one way would claim certainty."""
     spread = 1.96 * (rate * (1 - rate) * rows + 0.96) ** 0.5
     return max(0, (rate * rows + 1.92 - spread) / (rows + 3.84)), min(1, (rate * rows + 1.92 + spread) / (rows + 3.84))

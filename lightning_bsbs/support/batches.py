@@ -127,6 +127,6 @@ def labels_of(dataset: Any) -> np.ndarray:
         if np.ndim(label) != 0 or isinstance(label, str | None) or label != int(label):
             raise UsageError(
                 f"Row {index} of the dataset has the label {label!r}. A row must be (inputs, class number), or a dict "
-                f"with the class number under one of {', '.join(LABEL_KEYS)}. Multi-label targets are not supported."
+                f"with the class number under one of {', '.join(LABEL_KEYS)}. Several labels need a table or arrays."
             )
     return np.array([int(label) for label in found])

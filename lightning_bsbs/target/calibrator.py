@@ -71,9 +71,13 @@ class Calibrator:
         mean = _log_mean((by_fold * self.scale + by_fold.new_tensor(self.bias)).log_softmax(-1))
         return (mean + mean.new_tensor(self.shift)).log_softmax(-1)
 
+    def choose(self, log_probs: Tensor, positive: int) -> Tensor:
+        """The prediction for each row alone, in a form that an export can trace."""
+        return self.aim.choose(log_probs, self.rule, positive, self.costs)
+
     def judge(self, logits: Tensor, truth: Truth) -> Outcome:
         """The outcome on new rows."""
-        log_probs = np.concatenate([_finite(self.log_probs(some.double())) for some in logits.split(2**16, 1)])
+        log_probs = np.concatenate([finite(self.log_probs(some.double())) for some in logits.split(2**16, 1)])
         positive = self._positive(truth.y, logits.shape[2])
         predictions = self.aim.decide_file(log_probs, self.rule, positive, self.costs, truth.weights)
         return Outcome(log_probs, predictions, truth, positive, self.costs, self.shortfall)
@@ -109,7 +113,7 @@ class Calibrator:
         shift = np.log(mix / self.prior)
         if self.held is None:
             log_probs = np.resize(
-                _finite(self.log_probs(logits.cpu())) + shift, (max(1000, MOST_HELD // len(mix)), len(mix))
+                finite(self.log_probs(logits.cpu())) + shift, (max(1000, MOST_HELD // len(mix)), len(mix))
             )
             truth = Truth.of((log_probs + np.random.default_rng(0).gumbel(size=log_probs.shape)).argmax(1))
         else:
@@ -179,7 +183,7 @@ class Calibrator:
         return _log_mean((logits + logits.new_tensor(self.offset)).log_softmax(-1).unflatten(0, (-1, self.folds)))
 
     def _out_of_fold(self, logits: Tensor, layout: np.ndarray | None) -> np.ndarray:
-        by_fold = _finite(self._by_fold(logits))
+        by_fold = finite(self._by_fold(logits))
         return by_fold[0] if layout is None else by_fold[layout >= 0]
 
     def _cross_fitted(self, log_probs: np.ndarray, truth: Truth) -> Outcome:
@@ -212,7 +216,8 @@ def _log_mean(log_probs: Tensor) -> Tensor:
     return log_probs[0] if len(log_probs) == 1 else log_probs.logsumexp(0) - np.log(len(log_probs))
 
 
-def _finite(log_probs: Tensor) -> np.ndarray:
+def finite(log_probs: Tensor) -> np.ndarray:
+    """The values as an array, with none below the `FLOOR`. NaN is refused."""
     if log_probs.isnan().any():
         raise UsageError("The network's outputs are NaN: training diverged, or an input is not finite. Try a lower lr.")
     return log_probs.double().numpy().clip(FLOOR)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +11,6 @@ from torch import Tensor
 from lightning_bsbs.errors import UsageError, require, suggest
 from lightning_bsbs.target.metrics import Outcome, log_odds, rates, sweep
 from lightning_bsbs.target.truth import Truth
-
-if TYPE_CHECKING:
-    from lightning_bsbs.target.target import Target
 
 PLAIN = ("f1_macro", "balanced_accuracy", "argmax", "costs")
 RATES = ("precision", "recall", "specificity")
@@ -69,16 +66,6 @@ class Aim:
     @property
     def needs_tuning(self) -> bool:
         return self.name not in ("argmax", "costs") and not self.counts_rows
-
-    def require_rows(self, val: Truth | None, target: Target) -> None:
-        """Stop before training if these validation rows cannot give the threshold."""
-        require(val is not None or not self.needs_threshold, "--data.val_size", 0, f"above 0, to tune for {self}")
-        if val and self.name in RATES and (held := np.count_nonzero(val.y == target.positive)) < FEWEST_ROWS:
-            raise UsageError(
-                f"The aim {self} is out of reach: {held} validation rows are of the class "
-                f"{target.names[target.positive]!r}, and a threshold needs {FEWEST_ROWS}. Hold out more with "
-                "--data.val_size, or name other rows with --data.val_path."
-            )
 
     def tune(self, log_probs: np.ndarray, truth: Truth, positive: int) -> np.ndarray:
         """The rule for these rows. Where some are of known groups and some of new ones, it has to serve both."""

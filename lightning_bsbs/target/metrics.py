@@ -9,6 +9,8 @@ import numpy as np
 from lightning_bsbs.target.truth import Truth
 
 HEADLINE = ("f1_macro", "balanced_accuracy", "roc_auc", "average_precision", "accuracy", "g_mean", "brier")
+EVERY_HEADLINE = (HEADLINE[0], "f1_micro", *HEADLINE[1:])
+"""The headline metrics of either kind of target."""
 LOWER_IS_BETTER = ("brier", "loss", "cost")
 ByClass = dict[str, np.ndarray]
 """Each class's scores, with NaN where the rows cannot tell."""
@@ -29,6 +31,32 @@ class Outcome:
     @property
     def y(self) -> np.ndarray:
         return self.truth.y
+
+    @property
+    def alerts(self) -> np.ndarray:
+        """A mask of the rows that are flagged."""
+        return self.predictions == self.positive
+
+    def score(self, names: Sequence[Any] = ()) -> dict[str, float]:
+        """All metrics, and with `names` also each label's."""
+        return score(self, names)
+
+    def by_class(self) -> ByClass:
+        """Each class's scores, from which `over_classes` makes the means."""
+        return rates(self) | areas(self)
+
+    def of_label(self, label: int) -> tuple[Outcome, int]:
+        """An outcome of one class a row, and the class in it that stands for this label."""
+        return self, label
+
+    def explained(self, every_row: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What gets reasons: rows, the label whose odds each is explained by, and 1 if it got that label or else -1.
+
+        With two classes that is the class of interest, and with more the prediction.
+        """
+        rows = np.flatnonzero(self.alerts | every_row)
+        labels = np.full(len(rows), self.positive) if self.log_probs.shape[1] == 2 else self.predictions[rows]
+        return rows, labels, np.where(labels == self.predictions[rows], 1, -1)
 
     def take(self, rows: np.ndarray) -> Outcome:
         return replace(
@@ -59,7 +87,7 @@ def of_decisions(outcome: Outcome, names: Sequence[Any] = ()) -> dict[str, float
 
 def flagged(outcome: Outcome) -> float:
     """The share of the rows for which the class of interest is predicted."""
-    return float(np.average(outcome.predictions == outcome.positive, weights=outcome.truth.weights))
+    return float(np.average(outcome.alerts, weights=outcome.truth.weights))
 
 
 def over_classes(own: ByClass) -> dict[str, float]:

@@ -14,6 +14,13 @@ class Truth(NamedTuple):
     groups: np.ndarray | None = None
     new: np.ndarray | None = None
     """A mask of the rows whose group the model that scored them was not trained on."""
+    indicators: np.ndarray | None = None
+    """Where a row may have several labels, whether it has each."""
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The rows' labels, as the target encodes them."""
+        return self.y if self.indicators is None else self.indicators
 
     @classmethod
     def of(cls, y: np.ndarray) -> Truth:

@@ -45,7 +45,8 @@ def assemble(
     needs = replace(needs, rests=needs.rests and isinstance(network, TableNet))
     prepared = data.prepare(needs, known.fitted if known and type(known.network) is type(network) else None)
     target, record = prepared.fitted.target, prepared.fitted.record
-    settings.aim.require_rows(prepared.val.truth() if prepared.val else None, target)
+    target.refuse(data.resampler, settings.loss, settings.ensemble)
+    target.require_rows(settings.aim, prepared.val.truth() if prepared.val else None)
     calibrator = target.calibrator(settings.aim, settings.costs, settings.calibrate, record.folds, record.refits)
 
     summary = summary_of(prepared)
@@ -62,7 +63,9 @@ def assemble(
         predictor = replace(earlier, summary=summary, fitted=prepared.fitted, calibrator=calibrator)
     else:
         sizes = len(sampler.members), recipe.rounds, recipe.averaging
-        summary = replace(summary, counts=torch.from_numpy(pools.class_counts(target).mean(0)))
+        counts = pools.class_counts(target)
+        counts, label_counts = (torch.from_numpy(own.mean(0)) for own in (counts, pools.label_counts(prepared, counts)))
+        summary = replace(summary, counts=counts, label_counts=label_counts)
         net = wrapped(network.members(summary, [member.seed for member in sampler.members]), *sizes)
         predictor = Predictor(net, network, summary, calibrator, prepared.fitted, *sizes)
     sampler.probe = partial(probe, predictor, rows)

@@ -107,7 +107,7 @@ class ImbalancedDataModule(DataOptions, LightningDataModule):
 
     def draw(self, recipe: Recipe) -> tuple[Pools, Rows, MemberSampler]:
         """Resample each member's rows. Returns their pools, the real and synthetic rows, and the sampler."""
-        prepared, names = self.prepared, self.prepared.fitted.target.names
+        prepared, names = self.prepared, self.prepared.fitted.target.classes
         pools, rows = processes.on_rank_zero(lambda: draw_pools(prepared, recipe, self)), prepared.train
         if pools.synthetic:
             rows = replace(rows, features=np.concatenate([rows.matrix, *pools.synthetic]), y=pools.y)

@@ -13,7 +13,6 @@ from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.nets.tuned import Tuned, TunedMembers
 from lightning_bsbs.support.processes import on_rank_zero
 from lightning_bsbs.support.progress import about
-from lightning_bsbs.target.metrics import score
 from lightning_bsbs.training.best import MONITOR, BestEpoch
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.lightning_internals import log_from
@@ -77,12 +76,12 @@ class FineTuning(Callback):
         self._held = held = on_rank_zero(lambda: frozen.assess(replace(val, items=())))
         if len(val.layout) > 1:  # cross-fitting has given every training row a loss from members that never saw it
             losses = np.full(len(val.y), np.nan, np.float32)
-            losses[val.order] = -held.log_probs[np.arange(len(held.y)), held.y]
+            losses[val.order] = frozen.target.losses(held.log_probs, held.truth.labels)
             sampler.members = [replace(member, losses=losses[member.rows]) for member in sampler.members]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.frozen:
-            self.best.start_from(score(self._held)[MONITOR])
+            self.best.start_from(self._held.score()[MONITOR])
             log_from(trainer, self.steps_before)
         self._steps = 0
 

@@ -36,7 +36,7 @@ from lightning_bsbs.training.boosting import callbacks_for
 from lightning_bsbs.training.callback import BSBSCallback, log_losses, refuse_sharding, run_length, selection_of
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.loggers import log_agreed
-from lightning_bsbs.training.objective import objective
+from lightning_bsbs.training.objective import objective, under_rules
 from lightning_bsbs.training.optimiser import annealing, make_adam, with_scheduler
 from lightning_bsbs.training.scoring import Scorer
 from lightning_bsbs.training.settings import Settings
@@ -94,7 +94,7 @@ class ImbalancedClassifier(Scorer):
         if isinstance(network := self.settings.network, UserModule) and network.in_place:
             self.adopt(Predictor(network.net, network, DataSummary([], 0), Calibrator(self.settings.aim, calibrate)))
         self._criterion: Criterion | None = None
-        self._counts: np.ndarray | None = None
+        self._counts: tuple[np.ndarray, np.ndarray] | None = None
         self.fine_tunes = effort == "best"
         self._fresh = True
         self._resumed: Predictor | None = None
@@ -168,12 +168,14 @@ class ImbalancedClassifier(Scorer):
 
     def on_train_epoch_start(self) -> None:
         rules: list[Rule] = selection.rules if (selection := selection_of(self)) else [Shuffle()]
-        self._counts = self._count_classes(rules[0]) if self._counts is None else self._counts
+        if self._counts is None:
+            counts, data = under_rules(rules, pools := self._count_classes(rules[0])), self._data
+            self._counts = pools, counts if data is None else data.pools.label_counts(data.prepared, counts)
         loss, length = self.settings.loss or specs.build(Loss, self.recipe.loss, "loss"), self.recipe.round_epochs
         epoch, epochs = (
             (self.current_epoch % length, length) if length else (self.current_epoch, run_length(self.trainer))
         )
-        self._criterion, self.predictors = objective(self.predictors, rules, self._counts, loss, epoch, epochs)
+        self._criterion, self.predictors = objective(self.predictors, *self._counts, loss, epoch, epochs)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         x, y = inputs_and_label(batch)
@@ -181,7 +183,7 @@ class ImbalancedClassifier(Scorer):
         selection = selection_of(self)
         unnoised = selection.steps.unnoised if selection and selection.steps else None
         inputs = (x,) if unnoised is None else self.predictor.network.training_inputs(x, unnoised)
-        return log_losses(self, *self._criterion(as_logits(self.net(*inputs)), y.long().flatten()))
+        return log_losses(self, *self._criterion(as_logits(self.net(*inputs)), y))
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

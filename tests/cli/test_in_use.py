@@ -13,6 +13,7 @@ from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, loa
 from lightning_bsbs.cli.results import Results
 from lightning_bsbs.data.new_rows import read_rows
 from lightning_bsbs.model.explaining import Explainer
+from lightning_bsbs.target.target import Target
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, fit, latest_run, predicted, trainer
 
@@ -110,7 +111,9 @@ def test_effects_are_close_to_exact_shapley_values(model):
     for row, own in zip(x, exact, strict=True):
         for order in orders:
             own[list(order)] += np.diff([worth(row, order[:known]) for known in range(5)]) / len(orders)
-    explainer = Explainer(lambda rows: -np.logaddexp(0, np.outer(odds(rows), [1, -1])), encoder, usual, 1)
+    explainer = Explainer(
+        lambda rows: -np.logaddexp(0, np.outer(odds(rows), [1, -1])), encoder, usual, Target.numbered(2, 1)
+    )
     np.testing.assert_allclose(explainer.effects(x, np.ones(len(x), int)), exact, atol=0.1)
 
 

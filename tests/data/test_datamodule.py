@@ -138,7 +138,7 @@ def test_every_real_table_with_a_header_trains_as_it_is(real_data):
     ("change", "message"),
     [
         (lambda x, y: (scipy.sparse.csr_matrix(np.full((len(y), 2000), np.inf)), y), "finite"),
-        (lambda x, y: (x, np.eye(2)[y]), "Multi-label"),
+        (lambda x, y: (x, 2 * np.eye(2)[y]), "yes or no"),
         (lambda x, y: (x, y[1:]), "length of y"),
         (lambda x, y: (x[:, 0], y), "shape"),
         (lambda x, y: (np.where(x > 2, np.inf, x), y), "inf"),

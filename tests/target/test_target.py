@@ -62,9 +62,8 @@ def test_an_unknown_label_is_named_with_its_line():
         (np.arange(1000) % 50 / 10, "continuous"),
         (np.arange(100) * 7, "continuous"),
         ([f"c{row % 10_001}" for row in range(30_003)], "limit is 10,000 classes"),
-        ([["a"], ["a", "b"]], "Multi-label"),
-        (["a", "b", "a;b"], "Multi-label"),
-        (["['a']", "['a', 'b']"], "Multi-label"),
+        (["a", "b", "a;b"], "label_separator ';'"),
+        (["['a']", "['a', 'b']"], "label_separator ','"),
     ],
 )
 def test_a_target_that_is_not_classes_is_refused_by_name(cells, message):

@@ -11,6 +11,7 @@ from lightning_bsbs import BSBSCallback, BSBSSampler, ImbalancedClassifier, Imba
 from lightning_bsbs.ensembles import BalanceCascade, SMOTEBoost
 from tests.history.logs import OPTIONS, payments
 from tests.kit import Mine, same_weights, skewed, small_net, table, trainer
+from tests.tagged import tagged
 
 
 class Augmented(Dataset):
@@ -61,7 +62,12 @@ def paper():
     return BSBSCallback(k=0.25, reenter_after=1, noise=0.3)
 
 
+def several_labels():
+    return ImbalancedDataModule.from_arrays(*tagged(60)[:2], batch_size=16, seed=1, resampler="ROS", verbose=False)
+
+
 RUNS = {
+    "several labels": lambda: (ImbalancedClassifier(effort="fast"), several_labels(), BSBSCallback(k=0.1)),
     "classifier": lambda: (classifier(), arrays(), paper()),
     "members": lambda: (classifier(members=3, loss="LDAM"), arrays(resampler="SMOTE:0.6"), paper()),
     "default": lambda: (ImbalancedClassifier(effort="fast"), arrays(), BSBSCallback(noise=0.1)),

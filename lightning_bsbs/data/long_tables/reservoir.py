@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.read.copies import compared_columns
+from lightning_bsbs.read.indicators import hashable, holds_label_sets
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import MAX_CLASSES
 from lightning_bsbs.read.spelling import spellings
@@ -54,7 +55,9 @@ class Reservoir:
         alike = np.prod([(head[name].value_counts(True, dropna=False) ** 2).sum() for name in self.columns])
         self.shared_fate = SHARED_FATE_IF_VARIED if alike < VARIED else SHARED_FATE
         self.seen = np.zeros(COUNTERS, np.uint8)
+        self.separator = options.label_separator
         self.classes: dict[str, int] = {}
+        """The classes so far. With several labels for a row, each combination is one."""
         self.counts, self.weights = np.zeros(0, np.int64), np.zeros(0)
         self.held: list[tuple[Table, np.ndarray, np.ndarray]] = []
         self.groups: list[pd.Series] = []
@@ -105,9 +108,9 @@ class Reservoir:
         return np.where(counts <= cap, 1, (cap * shares).clip(max=1))
 
     def _classes(self, chunk: Table) -> np.ndarray:
-        codes, keys = spellings(chunk.target_values())
+        codes, keys = spellings(hashable(values := chunk.target_values()))
         known = np.array([self.classes.setdefault(key, len(self.classes)) for key in keys])
-        if len(self.classes) > MAX_CLASSES:
+        if len(self.classes) > MAX_CLASSES and self.separator is None and not holds_label_sets(values):
             Target.fit(pd.concat([held.target_values() for held, *_ in self.held] + [chunk.target_values()]))
         return known[codes]
 

@@ -54,5 +54,5 @@ def saving_notes(record: TrainingRecord, whole: Rows, target: Target) -> list[st
     rows = whole.table.count(used)
     return [
         f"Of {rows:,} rows, {rows - len(used):,} sit out. The other rows of class "
-        f"{listed(target.names[label] for label in classes)} are weighted to stand for them."
+        f"{listed(target.classes[label] for label in classes)} are weighted to stand for them."
     ]

@@ -52,7 +52,8 @@ def with_near_copies(table: Table, options: DataOptions, needs: Needs, earlier: 
         return table
     if not texts:  # before the default encoder is fetched and reads every image
         needs.refuse_text_encoders()
-    y = read_labels(table, None, options, needed=True)[1]
+    target, labels = read_labels(table, None, options, needed=True)
+    y = target.classes_of(labels)
     rows = np.flatnonzero(table.in_use(y))
     before = np.arange(len(table)) if table.groups is None else table.groups
     units, names = pd.factorize(before[rows])

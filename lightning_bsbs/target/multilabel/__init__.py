@@ -1,0 +1,1 @@
+"""The second kind of target: a set of labels for each row."""
