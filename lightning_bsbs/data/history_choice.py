@@ -21,7 +21,7 @@ from lightning_bsbs.target.stratify import hold_out
 MOST_ROWS, MOST_CELLS, FEWEST_RARE_ROWS = 40_000, 5_000_000, 20
 JUDGING = 0.35
 """The share of the training rows on which the families are judged."""
-FOR_A_FAMILY, FOR_ALL = 1.0, 2.0
+EVIDENCE = 1.0
 """The standard errors by which a family, and the history as a whole, have to lower the log loss."""
 
 
@@ -58,11 +58,11 @@ def _helpful(table: Table, y: np.ndarray, options: DataOptions) -> list[str]:
     for name, columns in places.items():
         shuffled = judged.copy()
         shuffled[:, columns] = judged[others[:, None], columns]
-        if trial.is_clear(rise := losses(shuffled) - intact, FOR_A_FAMILY):
+        if trial.is_clear(rise := losses(shuffled) - intact):
             worth[name] = rise.mean()
     kept = _within_limit(sorted(worth, key=lambda name: -worth[name]), plan)
     # Trees lean on columns that mislead them too, so the history also has to beat a model without any.
-    return kept if not own.shape[1] or trial.is_clear(trial.fit(own)(own[trial.judging]) - intact, FOR_ALL) else []
+    return kept if not own.shape[1] or trial.is_clear(trial.fit(own)(own[trial.judging]) - intact) else []
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,10 @@ class _Trial:
         classes = self.rare[self.judging].astype(int)
         return lambda x: -np.log(trees.predict_proba(x)[np.arange(len(x)), classes].clip(1e-4))
 
-    def is_clear(self, rise: np.ndarray, errors: float) -> bool:
-        """Whether the judging rows' losses have risen by more than so many standard `errors`."""
+    def is_clear(self, rise: np.ndarray) -> bool:
+        """Whether the judging rows' losses have risen by more than chance would make them."""
         sums = np.bincount(self.units, rise)
-        return bool(sums.mean() > errors * sums.std() / len(sums) ** 0.5)
+        return bool(sums.mean() > EVIDENCE * sums.std() / len(sums) ** 0.5)
 
 
 def _within_limit(ranked: list[str], plan: HistoryPlan) -> list[str]:

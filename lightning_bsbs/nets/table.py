@@ -27,7 +27,7 @@ MANY_ROWS = 300_000
 MANY_LOGITS = 10_000_000
 """Above so many rows times classes there are fewer members, since validation holds every member's logits."""
 RATE, FAST_RATE, MANY_NUMBERS = 0.03, 0.08, 64
-"""A long and wide table gets the fast rate, or it overfits before the scales have picked its useful columns."""
+"""A long and wide table gets the fast rate and more patience: it improves late, once its scales have picked columns."""
 EMBEDDING_WIDTH = 8
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
@@ -124,15 +124,16 @@ class TableNet(Network):
         ):  # nearly linear members hardly differ, and a checkpoint is slow to write beside a short epoch
             most, every = max(1, most // 4), min(5, math.ceil(64 * batch_size / rows))
             epochs = every * math.ceil(min(epochs, 30) / every)
+        sifts = batch_size == 1024 and cardinalities.count(0) >= MANY_NUMBERS
         return Recipe(
             members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
             batch_size=batch_size,
-            lr=FAST_RATE if batch_size == 1024 and cardinalities.count(0) >= MANY_NUMBERS else RATE,
+            lr=FAST_RATE if sifts else RATE,
             betas=(0.9, 0.95),
             weight_decay=0.02,
             averaging=0.99,
             epochs=epochs,
-            patience=max(3, epochs // every // 5),
+            patience=max(6 if sifts else 3, epochs // every // 5),
             validate_every=every,
             rule="Shuffle",
         )
