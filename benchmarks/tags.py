@@ -1,7 +1,8 @@
 """Several labels for a row, against one model for each label: `python -m benchmarks.tags [MODEL ...] [SET ...]`.
 
 `--whole` trains on all of go_emotions, on its own split. `--speed` times 50 labels against one, and `--memory` fits
-1,000 labels on 100,000 rows. Times are the CPU seconds of the process.
+1,000 labels on 100,000 rows. Times are the CPU seconds of the process. For a time that includes the encoding of the
+texts, give `BSBS_CACHE` an empty folder.
 """
 
 import os
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
@@ -91,11 +93,19 @@ def one_for_each(x, y, x_test, wanted):
 
 
 def ours(x, y, x_test, wanted, **options):
-    from lightning_bsbs import BSBSClassifier
+    """The default fit. It is not `BSBSClassifier`, which would encode the same texts again for each split."""
+    from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
+    from lightning_bsbs.data.new_rows import read_rows
+    from lightning_bsbs.training.best import BestEpoch
+    from lightning_bsbs.training.fit import fit
+    from lightning_bsbs.training.quiet import quietly
 
-    model = BSBSClassifier(aim="f1_macro", random_state=0, **options).fit(x, y).model_
-    found = model.predict(x_test)
-    return found.iloc[:, 1:].to_numpy(), model.target.encode(found.prediction)
+    torch.manual_seed(0)
+    model, data = ImbalancedClassifier(**options), ImbalancedDataModule.from_arrays(x, y, seed=0, verbose=False)
+    with quietly() as quiet:
+        fit(model, data, BSBSCallback(), BestEpoch(), **quiet, accelerator="cpu", devices=1)
+    outcome = model.predictor.assess(read_rows(x_test, model.predictor.fitted, data, labelled=False))
+    return np.exp(outcome.log_probs), outcome.predictions
 
 
 MODELS = {

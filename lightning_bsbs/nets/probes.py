@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_bsbs.nets.base import FeatureBlock
 
 NOISE = 1.2
-"""The spread of the training noise, relative to the features' own. Noise on all of them acts as a ridge penalty."""
+"""The usual spread of the training noise, relative to the features' own. Noise on all of them acts as a ridge penalty."""
 
 
 class LinearProbes(nn.Module):
@@ -23,8 +23,11 @@ class LinearProbes(nn.Module):
     spans: Tensor
     """Which features belong to which block, as `[blocks, width]` of 0 and 1."""
 
-    def __init__(self, blocks: Sequence[FeatureBlock], classes: int, units: int, normal: Callable[..., Tensor]) -> None:
+    def __init__(
+        self, blocks: Sequence[FeatureBlock], classes: int, units: int, normal: Callable[..., Tensor], noise: float
+    ) -> None:
         super().__init__()
+        self.noise = noise
         self.blocks, self.width, self.classes = blocks, sum(block.width for block in blocks), classes
         start = normal(classes + units, self.width)
         start[:, :classes] = 0
@@ -49,7 +52,7 @@ class LinearProbes(nn.Module):
         """The logits, `[members, classes, rows]`, and the input to the hidden layer, `[members, units, rows]`."""
         x = ((x - self.mean) * self.gain).unflatten(0, (len(self.weight) // repeats, -1))
         if self.training:
-            x = x + (torch.rand_like(x[0]) - 0.5) * (NOISE * (12 / self.width) ** 0.5)
+            x = x + (torch.rand_like(x[0]) - 0.5) * (self.noise * (12 / self.width) ** 0.5)
         emphasis = (0.3 * self.emphasis).exp() @ self.spans
         outputs = ((self.weight * emphasis).unflatten(0, (repeats, -1)) @ x.mT).flatten(0, 1)
         return outputs[:, : self.classes] * (2 * self.classes) ** 0.5, outputs[:, self.classes :]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lightning_bsbs.errors import require
 from lightning_bsbs.nets.base import FOLDS, DataSummary, Network, Recipe
 from lightning_bsbs.nets.features import ONE_HOT_CATEGORIES, TableFeatures, find_spikes
-from lightning_bsbs.nets.probes import LinearProbes
+from lightning_bsbs.nets.probes import NOISE, LinearProbes
 from lightning_bsbs.nets.screening import column_evidence, column_gains
 from lightning_bsbs.nets.target_encoder import LONG, TargetEncoder, encoding_width
 from lightning_bsbs.nets.training_set import TrainingSet
@@ -22,6 +22,8 @@ EFFORTS = {"fast": (1, 0.5, 0.25), "normal": (4, 1.0, 1.0), "best": (12, 1.5, 4.
 """For each effort: the most members to a fold, and the multiples of the normal epochs and of the normal work."""
 WORK = 2.5e11
 """The multiply-adds, counted once for a forward and backward pass, that one core does in about 25 seconds."""
+LARGE = 20_000
+"""The rows from which a table needs less regularisation."""
 MANY_ROWS = 300_000
 """Above so many rows there are fewer members, since each keeps a plan and a loss for every row."""
 MANY_LOGITS = 10_000_000
@@ -29,6 +31,8 @@ MANY_LOGITS = 10_000_000
 RATE, FAST_RATE, MANY_NUMBERS = 0.03, 0.08, 64
 """A long and wide table gets the fast rate and more patience: it improves late, once its scales have picked columns."""
 EMBEDDING_WIDTH = 8
+COST_OF_A_LABEL = 4
+"""With several labels for a row, the features that cost as much as one label's output, loss and scores."""
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
@@ -49,6 +53,8 @@ class TableNet(Network):
         screening: Whether columns that show no link to the class are scaled down.
         embedded: A column of more categories than this gets no embedding, only class counts.
         ids: The columns of repeating IDs. They get class counts only, so that a new ID says nothing.
+        column_dropout: The chance that a column of a training row gets its mean in place of its value.
+        noise: The spread of the training noise on the features of texts and images, relative to their own.
     """
 
     effort: Effort = "normal"
@@ -60,6 +66,8 @@ class TableNet(Network):
     screening: bool | None = None
     embedded: int | None = None
     ids: list[int] | None = None
+    column_dropout: float | None = None
+    noise: float | None = None
 
     reads_codes = repeats_rows = True
     folds = FOLDS
@@ -67,12 +75,13 @@ class TableNet(Network):
     def __post_init__(self) -> None:
         require(self.effort in EFFORTS, "effort", self.effort, "fast, normal or best")
         require((self.crosses or 0) >= 0, "crosses", self.crosses, "at least 0")
+        require(0 <= (self.column_dropout or 0) < 1, "column_dropout", self.column_dropout, "at least 0 and below 1")
 
     def settled(self, summary: DataSummary) -> TableNet:
         summary = summary.without_blocks()
         assert summary.x is not None and summary.counts is not None
         counts, rows, numbers = summary.counts[summary.counts > 0], summary.rows, _cardinalities(summary).count(0)
-        large, scarce = rows >= 20_000, counts.min() < 500
+        large, scarce = rows >= LARGE, counts.min() < 500
         rare = (
             int(rows - counts.max()) // max(len(counts) - 1, 1)
             if summary.training_set and _cardinalities(summary)
@@ -88,6 +97,8 @@ class TableNet(Network):
             "crosses": min(_affordable_crosses(summary), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
         }
+        if summary.link == "sigmoid":
+            chosen |= _for_several_labels(summary, large)
         if summary.thinned and chosen["crosses"] and self.crosses is None:
             chosen["embedded"] = max(ONE_HOT_CATEGORIES, rare // RARE_ROWS_TO_A_CATEGORY)
             chosen["crosses"] += sum(count > chosen["embedded"] for count in _cardinalities(summary))
@@ -110,6 +121,7 @@ class TableNet(Network):
         codes = sum(max(count - 1, 0) if count <= ONE_HOT_CATEGORIES else EMBEDDING_WIDTH for count in cardinalities)
         codes += (self.crosses or 0) * encoding_width(summary.row_classes)
         codes += sum(block.width for block in summary.blocks)
+        codes += COST_OF_A_LABEL * summary.classes * (summary.link == "sigmoid")
         # The later layers and the activations cost about as much as 200 more features.
         epoch = (
             0.8 * rows * (cardinalities.count(0) * (self.bins + 1) + codes + self.spikes + 200) * self.hidden[0] * FOLDS
@@ -130,7 +142,7 @@ class TableNet(Network):
             batch_size=batch_size,
             lr=FAST_RATE if sifts else RATE,
             betas=(0.9, 0.95),
-            weight_decay=0.02,
+            weight_decay=0.2 if summary.link == "sigmoid" and rows < LARGE else 0.02,
             averaging=0.99,
             epochs=epochs,
             patience=max(6 if sifts else 3, epochs // every // 5),
@@ -168,6 +180,19 @@ class TableNet(Network):
         if summary.training_set and self.screening:
             net.screen(column_evidence(summary.training_set, cardinalities))
         return net
+
+
+def _for_several_labels(summary: DataSummary, large: bool) -> dict[str, Any]:
+    """The settings that differ where a row has several labels, most of which have few rows to learn many columns from.
+
+    Screening and crosses go by a row's one class, which says too little of what each label needs.
+    """
+    chosen: dict[str, Any] = {"screening": False, "crosses": 0}
+    chosen["noise"] = max(NOISE, min(1.7, 15 / summary.rows**0.25))
+    if not large and (columns := len(_cardinalities(summary))):
+        chosen |= {"hidden": [192, 128], "column_dropout": min(0.5, columns / 200)}
+        chosen |= {"bins": 1} if _cardinalities(summary).count(0) > 256 else {}
+    return chosen
 
 
 def _target_encoders_in(net: nn.Module) -> list[TargetEncoder]:
@@ -219,6 +244,7 @@ class TableMembers(nn.Module):
             return torch.stack([torch.randn(shape, generator=generator) for generator in generators])
 
         self.features, self.target_encoder, self.dropout = features, target_encoder, settings.dropout
+        self.column_dropout = settings.column_dropout
         wide = [column for column, count in enumerate(cardinalities) if ONE_HOT_CATEGORIES < count <= embedded]
         wide = [column for column in wide if column not in (settings.ids or ())]
         self.register_buffer("wide", torch.tensor(wide, dtype=torch.long))
@@ -238,7 +264,10 @@ class TableMembers(nn.Module):
         self.heads = nn.ParameterList(0.1 * normal(classes, width) for width in hidden)
         self.offset = nn.Parameter(torch.zeros(members, classes, 1))
         self.register_buffer("log_prior", torch.zeros(classes, 1))
-        self.probes = LinearProbes(summary.blocks, classes, hidden[0], normal) if summary.blocks else None
+        blocks, noise = summary.blocks, NOISE if settings.noise is None else settings.noise
+        if summary.link == "sigmoid":  # a rare label lies in a text's weak directions
+            blocks = [block._replace(power=min(block.power, 0), size=block.size**0.5) for block in blocks]
+        self.probes = LinearProbes(blocks, classes, hidden[0], normal, noise) if blocks else None
 
     def screen(self, evidence: Tensor) -> None:
         """Scale each column's features by the `[folds, columns]` evidence that it bears on the class."""
@@ -295,6 +324,9 @@ class TableMembers(nn.Module):
     def _shared(self, x: Tensor, repeats: int, weight: Tensor) -> Tensor:
         sets = len(weight) // repeats
         features = self.features(x).unflatten(1, (sets, x.shape[0] // sets)).transpose(0, 1)
+        if self.training and self.column_dropout:  # the features are centred, so 0 is their mean
+            kept = torch.rand_like(x[: features.shape[2]].T) >= self.column_dropout
+            features = features * (kept.to(x.dtype) / (1 - self.column_dropout))[self.features.column]
         if repeats == 1:
             return torch.baddbmm(self.biases[0], weight, features)
         joined = weight.unflatten(0, (repeats, -1)).transpose(0, 1).flatten(1, 2) @ features

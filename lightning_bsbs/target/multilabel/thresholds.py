@@ -6,7 +6,7 @@ from lightning_bsbs.target.decision import FEWEST_ROWS, RATES, Aim
 from lightning_bsbs.target.multilabel.calibration import probabilities
 from lightning_bsbs.target.multilabel.histograms import BINS, EDGES, Histograms, from_top
 
-EQUAL_SAY_F1, EQUAL_SAY_RATE = 200, 20
+EQUAL_SAY_F1, EQUAL_SAY_RATE = 500, 20
 """With so many rows of a label, what they show counts as much as what the probabilities foretell."""
 LEAST_PROBABILITY = 0.025
 """The lowest threshold for F1. A label that cannot be learnt would get its best F1, near 0, by going to every row."""
