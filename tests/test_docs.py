@@ -17,6 +17,7 @@ from tests.columns.test_images import draw
 from tests.encoders import messages
 from tests.history.logs import payments
 from tests.kit import ROOT, bsbs, free_port, start, table
+from tests.tagged import tickets
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 OWN_TESTS = ("example.md", "deploy.md")
@@ -37,6 +38,9 @@ def make_files():
     for name, rows in logs.items():
         rows.to_csv(f"{name}.csv", index=False)
     messages().to_csv("messages.csv", index=False)
+    frame, y = tickets(200)
+    frame.to_csv("tickets.csv", index=False)
+    frame.drop(columns="tags").assign(toxic=y[:, 0], irritant=y[:, 1]).to_csv("assays.csv", index=False)
     files = sorted(draw("photos").rglob("*.*"))
     draw("new_photos", seed=1)
     scans = pd.DataFrame(

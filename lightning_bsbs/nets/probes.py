@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_bsbs.nets.base import FeatureBlock
 
 NOISE = 1.2
-"""The usual spread of the training noise, relative to the features' own. Noise on all of them acts as a ridge penalty."""
+"""The usual spread of the training noise, relative to the features' own. Noise on them all acts as a ridge penalty."""
 
 
 class LinearProbes(nn.Module):

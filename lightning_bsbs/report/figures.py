@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from lightning_bsbs.report.curves import calibration, precision_recall, roc
 from lightning_bsbs.target.metrics import Outcome, confusion, ranked_classes
@@ -63,6 +64,8 @@ def label_figures(outcome: Outcome, labels: pd.DataFrame, rows: str, periods: pd
     axes.plot(scored.rows, scored.share, ":", color="grey", label="guessing")
     axes.set(xlabel="rows with the label", ylabel="average precision", xscale="log" if len(scored) else "linear")
     axes.set_ylim(0, 1.02)
+    axes.xaxis.set_major_formatter("{x:,g}")  # the usual ones are formulas, which the style does not parse
+    axes.xaxis.set_minor_formatter(LogFormatter())
     axes.legend(fontsize=8)
     steady = labels.label[labels.roc_auc_low.notna()]
     some = steady.iloc[np.linspace(0, len(steady) - 1, min(len(steady), MOST_LABELS)).round().astype(int)]

@@ -127,7 +127,8 @@ def test_blanks_neither_train_nor_are_scored_and_weights_and_groups_count(tmp_pa
     roles = "--data.target", f"[{', '.join(NAMES)}]", "--data.weight", "w", "--data.group", "site"
     run = fit(tmp_path, "--data.path", "assays.csv", *roles, *FAST)
     held, known = pd.read_csv(run / "validation.csv"), answers.billing.notna()
-    np.testing.assert_allclose(np.average(held[P], 0, frame.w), np.average(y, 0, frame.w), atol=0.03)
+    weights = answers.notna().to_numpy() * frame.w.to_numpy()[:, None]
+    np.testing.assert_allclose(np.average(held[P], 0, weights), np.average(y, 0, weights), atol=0.005)
     expected = metrics.average_precision_score(y[known, 0], held.p_billing[known], sample_weight=frame.w[known])
     assert json.loads((run / "metrics.json").read_text())["val/average_precision/billing"] == pytest.approx(
         expected, abs=1e-4
@@ -216,7 +217,7 @@ def test_the_estimator_takes_and_gives_indicators():
 def test_earlier_labels_count_in_the_history_also_in_the_exported_script(tmp_path, columns):
     log, y = ticket_log()
     log = log.drop(columns="tags").join(pd.DataFrame(y, columns=NAMES)) if columns else log
-    past, today = log[:1400], log[1400:][["day", "customer", "a"]]
+    past, today = log[:1400], log[1400:]
     past.to_csv("log.csv", index=False)
     target = ("--data.target", f"[{', '.join(NAMES)}]") if columns else JOINED
     roles = "--data.time", "day", "--data.entity", "customer", "--data.delay", 1
@@ -235,8 +236,8 @@ def test_texts_are_learnt_and_fine_tuning_starts_from_their_probabilities():
     y, rng = tagged(300)[1], np.random.default_rng(0)
     words = [[*np.compress(own, NAMES), *rng.choice(["please", "help", "me", "with", "my", "order"], 6)] for own in y]
     x = pd.DataFrame({"text": [" ".join(rng.permutation(own)) for own in words]})
-    frozen = BSBSClassifier(loss="InverseFrequency", max_epochs=5, random_state=0, text="text").fit(x, y)
-    assert metrics.average_precision_score(frozen.validation_.truth.labels, frozen.validation_.log_probs) > 0.9
+    frozen = BSBSClassifier(loss="InverseFrequency", random_state=0, text="text").fit(x, y)
+    assert metrics.average_precision_score(frozen.validation_.truth.labels, frozen.validation_.log_probs) > 0.98
     np.testing.assert_allclose(
         tunable(frozen.model_, on_gpu=False).predict(x).iloc[:, 1:], frozen.predict_proba(x), atol=0.02
     )
