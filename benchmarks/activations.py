@@ -35,12 +35,11 @@ def _text(folder):
     tokenizer, model = AutoTokenizer.from_pretrained(TEXT_ENCODER), AutoModel.from_pretrained(TEXT_ENCODER)
     ids = tokenizer(table["tweet"].tolist(), truncation=True, max_length=MOST_TOKENS)["input_ids"]
     layer = model.encoder.layer.pop(-1)
-    model.bfloat16()
     tokens = torch.zeros(len(ids), MOST_TOKENS, model.config.hidden_size, dtype=torch.bfloat16)
     lengths = torch.tensor([len(own) for own in ids])
     for length in lengths.unique():
         for rows in (lengths == length).nonzero()[:, 0].split(64):
-            tokens[rows, :length] = model(torch.tensor([ids[row] for row in rows])).last_hidden_state
+            tokens[rows, :length] = model(torch.tensor([ids[row] for row in rows])).last_hidden_state.bfloat16()
     return {"tokens": tokens, "y": torch.tensor((table["class"] == 2).to_numpy()).long(), "layer": layer.state_dict()}
 
 
@@ -56,7 +55,6 @@ def _photos(folder):
     model = AutoModel.from_pretrained(PHOTO_ENCODER)
     layer = model.encoder.layer.pop(-1)
     model.layernorm = torch.nn.Identity()
-    with torch.autocast("cpu", torch.bfloat16):
-        tokens = torch.cat([model(part).last_hidden_state.bfloat16() for part in pixels.permute(0, 3, 1, 2).split(16)])
+    tokens = torch.cat([model(part).last_hidden_state.bfloat16() for part in pixels.permute(0, 3, 1, 2).split(16)])
     y = np.unique([Path(name).parent.name for name in files], return_inverse=True)[1]
     return {"tokens": tokens, "y": torch.from_numpy(y), "layer": layer.state_dict()}

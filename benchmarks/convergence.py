@@ -1,4 +1,4 @@
-"""Rows to tuned plain training's score, for each selection rule: `python -m benchmarks.convergence [TASK ...]`."""
+"""The self-tuning rule against tuned plain training: `python -m benchmarks.convergence [TASK ...]`."""
 
 import sys
 from itertools import pairwise
@@ -7,45 +7,38 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from benchmarks import budgeted
-from benchmarks.store import FIGURES, markdown
-from lightning_bsbs.report.figures import drawing
+from benchmarks import budgeted, tasks
+from benchmarks.store import markdown, verdict
 
-
-class Setting(NamedTuple):
-    title: str
-    budgets: tuple[float, ...]
-    """Plain training's, in passes. The last is the long one."""
-    rate: float
-    """Where the search for a rate starts, at four passes."""
-
-
-SETTINGS = {
-    "rare_digit": Setting("MNIST, one rare digit", (1, 2, 4, 8, 16), 0.01),
-    "long_tail": Setting("long-tailed MNIST", (1, 2, 4, 8, 16), 0.01),
-    "fraud": Setting("card fraud", (1, 2, 4, 8, 16), 0.0025),
-    "text": Setting("hate speech", (0.5, 1, 2, 4), 0.0004),
-    "photos": Setting("trashnet", (2, 4, 8, 16), 0.0001),
+STARTS = {
+    "rare_digit": (2, 0.01),
+    "long_tail": (4, 0.01),
+    "fraud": (4, 0.0025),
+    "text": (2, 0.0008),
+    "photos": (2, 0.0001),
+    "trust": (4, 0.005),
+    "reviews": (8, 0.005),
+    "solar_cells": (16, 0.005),
 }
-OURS, RIVALS = "self-tuning", ("InfoBatch", "online batch selection")
-SAVINGS = (1, 1.5, 2, 3, 4, 6, 8)
-PICKING_SEEDS, OTHER_SEEDS = (0, 1), (2, 3, 4)
-VALIDATION, TEST, LOG_LOSS = range(3)
+"""Where the searches start: for the passes at which plain training levels off, and for its rate there."""
+OURS, SEEDS, PICKING_SEEDS = "self-tuning", (0, 1, 2, 3, 4), 2
+VALIDATION, TEST, LOG_LOSS, ROWS, WORTH = range(5)
 
 
-class Tuned(NamedTuple):
+class Runs(NamedTuple):
     rate: float
     seeds: np.ndarray
-    """`[seeds, (validation score, test score, test log loss)]`."""
 
-    @property
-    def score(self):
-        return self.seeds[:, TEST].mean()
+    def mean(self, column=TEST):
+        return self.seeds[:, column].mean()
 
     def __str__(self):
-        return f"{self.score:.2f} ± {self.seeds[:, TEST].std(ddof=1):.2f}"
+        return f"{self.mean():.2f} ± {self.seeds[:, TEST].std(ddof=1):.2f}"
+
+
+def at_rate(name, rule, passes, rate, **options):
+    return Runs(rate, budgeted.run(name, rule, passes, rate, SEEDS, **options))
 
 
 def peak(value, start):
@@ -55,15 +48,15 @@ def peak(value, start):
     return start
 
 
-def tuned(name, rule, passes, flip=0.0):
+def tuned(name, rule, passes):
     """The runs at the rate whose validation score beats those of half and of twice that rate."""
+    usual, rate = STARTS[name]
+    picking = SEEDS if name in tasks.WIDTHS else SEEDS[:PICKING_SEEDS]  # an MLP's other seeds cost next to nothing
 
-    def run(power, seeds):
-        return budgeted.run(name, rule, passes, SETTINGS[name].rate * 2**power, seeds, flip)
+    def score(power):
+        return budgeted.run(name, rule, passes, rate * 2**power, picking)[:, VALIDATION].mean()
 
-    power = peak(lambda power: run(power, PICKING_SEEDS)[:, VALIDATION].mean(), round(log2(4 / passes) / 2))
-    seeds = np.concatenate([run(power, PICKING_SEEDS), run(power, OTHER_SEEDS)])
-    return Tuned(SETTINGS[name].rate * 2**power, seeds)
+    return at_rate(name, rule, passes, rate * 2 ** peak(score, round(log2(usual / passes) / 2)))
 
 
 def plateau(scores):
@@ -71,71 +64,55 @@ def plateau(scores):
     return max((high for low, high in pairwise(scores) if scores[high] - scores[low] >= 0.3), default=min(scores))
 
 
-def plain_runs(name):
-    """Plain training at each of its budgets, and the one at which it levels off."""
-    runs = {passes: tuned(name, "plain", passes) for passes in SETTINGS[name].budgets}
-    return runs, plateau({passes: run.score for passes, run in runs.items()})
+def levels_off(name):
+    """The passes at which plain training does. The budgets double until one gains no more."""
+    passes = STARTS[name][0] / 4
+    scores = {own: tuned(name, "plain", own).mean() for own in (passes, 2 * passes, 4 * passes, 8 * passes)}
+    while (passes := plateau(scores)) == max(scores):
+        scores[2 * passes] = tuned(name, "plain", 2 * passes).mean()
+    return passes
 
 
-def saving(name, rule):
-    """How many times smaller a budget brings the rule within 0.2 points of plain's, or None; and the runs tried."""
-    (plain, enough), runs = plain_runs(name), {}
-    if enough == min(plain):  # plain training was level from the start, so there is nothing to save
-        return None, runs
+def saving(name, passes):
+    """The rule's shortest run within 0.2 points of plain training, and two rivals that get as few rows."""
+    plain = tuned(name, "plain", passes)
 
-    def reaches(index):
-        runs[enough / SAVINGS[index]] = run = tuned(name, rule, enough / SAVINGS[index])
-        return run.score >= plain[enough].score - 0.2
+    def ours(times):
+        return at_rate(name, OURS, times * passes, plain.rate)
 
-    index = SAVINGS.index(3 if rule == OURS else 2)  # only to save runs
-    while index >= 0 and not reaches(index):
-        index -= 1
-    while 0 <= index < len(SAVINGS) - 1 and reaches(index + 1):
-        index += 1
-    return SAVINGS[index] if index >= 0 else None, runs
+    def reaches(times):
+        return ours(times).mean() >= plain.mean() - 0.2
 
-
-def checks(name):
-    """Plain training and ours at equal budgets, and their log losses. Returns our runs too."""
-    plain, enough = plain_runs(name)
-    longest = max(plain)
-    cases = {"equal budget": (enough, 0.0), "10% flipped": (enough, 0.1), "long budget": (longest, 0.0)}
-    found = {case: [tuned(name, rule, *own) for rule in ("plain", OURS)] for case, own in cases.items()}
-    times, ours = saving(name, OURS)
-    ours |= {enough: found["equal budget"][1], longest: found["long budget"][1]}
-    picked = [max(runs.values(), key=lambda run: run.seeds[:, VALIDATION].mean()) for runs in (plain, ours)]
-    losses = {"log loss, as picked": picked, "log loss, at one score": (plain[enough], ours[enough / (times or 1)])}
-    found |= {case: [f"{run.seeds[:, LOG_LOSS].mean():.3g}" for run in pair] for case, pair in losses.items()}
-    return {case: " / ".join(map(str, pair)) for case, pair in found.items()}, ours
+    length = next(filter(reaches, (0.75, 1) if reaches(1) else (1.5, 2)), None)
+    rows, worth = (ours(length or 1).mean(column) for column in (ROWS, WORTH))
+    batch = round(tasks.batch_size(name) * rows / passes / (length or 1))
+    return {
+        "plain's passes": f"{passes:g}",
+        "its score": plain,
+        "self-tuning": ours(length or 1),
+        "fewer rows": f"{passes / rows:.1f}x" if length else f"not reached, at {passes / rows:.1f}x",
+        "its estimate": f"{worth:.1f}",
+        "plain, as few rows": at_rate(name, "plain", rows, plain.rate, batch=batch),
+        "InfoBatch, as few rows": tuned(name, "InfoBatch", rows),
+    }
 
 
-def draw(curves):
-    with drawing():
-        figure = Figure((13, 3), dpi=110)
-        for axes, (name, rules) in zip(figure.subplots(1, len(curves)), curves.items(), strict=True):
-            for (rule, runs), colour in zip(rules.items(), ("grey", "C3", "C1", "C0"), strict=True):
-                passes = sorted(runs)
-                axes.plot(passes, [runs[own].score for own in passes], "o-", color=colour, label=rule, markersize=3)
-            plain, enough = plain_runs(name)
-            axes.axhline(plain[enough].score - 0.2, color="grey", linestyle=":")
-            axes.set_xscale("log", base=2)
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.set(title=SETTINGS[name].title, xlabel="budget, in passes")
-        figure.axes[0].set_ylabel("test score")
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-        figure.savefig(FIGURES / "convergence.png")
+def differences(name, passes):
+    """The rule less plain training with the same steps and rate: in score, and in percent of the log loss."""
+    found = {}
+    for flip in (0.0, 0.1):
+        for times in (0.25, 1, 4):
+            rate = tuned(name, "plain", min(times, 2) * passes).rate
+            plain, ours = (at_rate(name, rule, times * passes, rate, flip=flip) for rule in ("plain", OURS))
+            gaps, loss = pd.Series((ours.seeds - plain.seeds)[:, TEST]), ours.mean(LOG_LOSS) / plain.mean(LOG_LOSS) - 1
+            text = f"{gaps.mean():+.1f} ± {gaps.std():.1f}, {loss:+.0%}"
+            found[f"{times:g}x{', flips' * bool(flip)}"] = (
+                f"**{text}**" if verdict(gaps) == "loss" or loss > 0.05 else text
+            )
+    return found
 
 
 if __name__ == "__main__":
-    savings, checked, curves = {}, {}, {}
-    for name in sys.argv[1:] or SETTINGS:
-        plain, enough = plain_runs(name)
-        savings[name], curves[name] = {"plain's passes": enough, "its score": plain[enough]}, {"plain": plain}
-        for rule in (OURS, *RIVALS):
-            times, curves[name][rule] = saving(name, rule)
-            savings[name][rule] = f"{times}x" if times else "no figure"
-        checked[name], curves[name][OURS] = checks(name)
-    for table in (savings, checked):
-        print(markdown(pd.DataFrame(table).T.rename_axis("task")))
-    if len(curves) == len(SETTINGS):
-        draw(curves)
+    for table in (saving, differences):
+        rows = {name: table(name, levels_off(name)) for name in sys.argv[1:] or STARTS}
+        print(markdown(pd.DataFrame(rows).T.rename_axis("task")), flush=True)

@@ -51,7 +51,7 @@ class TextLayer(nn.Module):
         )
 
     def forward(self, tokens):
-        x = self.norm1(tokens[:, 0].float() + self.attention(tokens))
+        x = self.norm1(tokens[:, 0] + self.attention(tokens))
         return self.norm2(x + self.mlp(x))
 
 
@@ -97,5 +97,4 @@ class FineTuned(nn.Module):
         return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
     def _features(self, tokens):
-        with torch.autocast("cpu", torch.bfloat16):
-            return self.layer(tokens)
+        return self.layer(tokens.float())

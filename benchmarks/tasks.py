@@ -1,4 +1,4 @@
-"""The five convergence tasks: their data, networks and scores.
+"""The convergence tasks: their data, networks and scores.
 
 The data is read from the folder that the environment variable ``BSBS_DATA`` names.
 """
@@ -14,14 +14,16 @@ import torch
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from torch import Tensor, nn
 
-from benchmarks import activations, finetuning
+from benchmarks import activations, finetuning, set_aside
 
 Split = tuple[Tensor, Tensor]
 
 LAYERS = {"text": finetuning.TextLayer, "photos": finetuning.PhotoLayer}
 """The tasks that fine-tune, and their layers."""
-TASKS = ("rare_digit", "long_tail", "fraud", *LAYERS)
+MNIST = ("rare_digit", "long_tail")
+TASKS = (*MNIST, "fraud", *LAYERS, *set_aside.TASKS)
 
+WIDTHS = {"fraud": 29, "trust": set_aside.EVENT_COLUMNS, "reviews": set_aside.WORDS}
 RARE_DIGIT = 8
 TEXT_ROWS = 10_000
 VALIDATION_ROWS_PER_DIGIT = 500
@@ -39,6 +41,8 @@ def load(name: str, flip: float = 0.0, seed: int = 0) -> tuple[Split, Split, Spl
     rng = np.random.default_rng(seed)
     if name in LAYERS:
         (x, y), val, test = _activations(name, rng)
+    elif name in set_aside.TASKS:
+        (x, y), val, test = set_aside.load(name, folder, rng)
     else:
         (x, y), val, test = _fraud(folder, rng) if name == "fraud" else _mnist(folder, name, rng)
     return (x, flip_labels(y, flip, rng)), val, test
@@ -61,8 +65,8 @@ def network(name: str, flip: float = 0.0) -> nn.Module:
     """Return a task's network before training: fresh, or a linear probe. It gives one logit for each class."""
     if name in LAYERS:
         return deepcopy(_probe(name, flip))
-    if name == "fraud":
-        return nn.Sequential(nn.Linear(29, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
+    if name in WIDTHS:
+        return nn.Sequential(nn.Linear(WIDTHS[name], 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
     return nn.Sequential(
         nn.Conv2d(1, 8, 5, stride=2),
         nn.ReLU(),
@@ -71,7 +75,7 @@ def network(name: str, flip: float = 0.0) -> nn.Module:
         nn.Flatten(),
         nn.Linear(400, 64),
         nn.ReLU(),
-        nn.Linear(64, 10),
+        nn.Linear(64, 10 if name in MNIST else 2),
     )
 
 
@@ -80,7 +84,7 @@ def score(name: str, logits: Tensor, y: Tensor, prior: Tensor) -> float:
 
     ``prior`` holds each class's share of the training labels. Balanced accuracy takes its log off the logits.
     """
-    if name not in (*LAYERS, "fraud"):
+    if name in MNIST:
         return 100 * float(balanced_accuracy_score(y, (logits - prior.log()).argmax(1)))
     chances = logits.double().softmax(1)
     return 100 * float(average_precision_score(y, chances[:, 1] if len(prior) == 2 else chances))

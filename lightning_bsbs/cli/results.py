@@ -33,9 +33,11 @@ from lightning_bsbs.report.run_page import render
 from lightning_bsbs.report.section import Section
 from lightning_bsbs.report.slices import known_and_new, periods, slices, subgroup_scores
 from lightning_bsbs.report.summary import summary
+from lightning_bsbs.selection.rule import Shuffle
 from lightning_bsbs.support.atomic import replacing
 from lightning_bsbs.target.metrics import Outcome
 from lightning_bsbs.training.best import BestEpoch
+from lightning_bsbs.training.callback import selection_of
 from lightning_bsbs.training.datamodule import ImbalancedDataModule
 from lightning_bsbs.training.fine_tuning import will_fine_tune
 from lightning_bsbs.training.loggers import tags_for
@@ -197,6 +199,10 @@ class FitResults(Results):
         predictor = model.to(trainer.strategy.root_device).predictor
         which = "best" if min(best.losses, default=inf) < inf else "last"
         print(f"\nThe model is that of the {which} epoch, number {best.epoch or trainer.current_epoch}.")
+        if (selection := selection_of(model)) and not selection.named and selection.rules == [Shuffle()]:
+            print("Batch selection was off, since it saves this network little. bsbs compare tries it on your data.")
+        elif selection and selection.outcome:
+            print(selection.outcome)
         for split, part in (("val", prepared.val), ("test", prepared.test)):
             if part is not None:
                 self.report(trainer, predictor, split, part, outcome := predictor.assess(part, data.workers(part)))

@@ -127,7 +127,7 @@ class Recipe:
     epochs: int = 100
     patience: int | None = 10
     loss: str = "CrossEntropy"
-    rule: str = "SpacedRepetition"
+    rule: str | dict[str, Any] = "SpacedRepetition"
     validate_every: int = 1
     copies: int = 1
     """How many remedies of a comparison, each of `members` networks, train side by side on the same rows and seeds."""

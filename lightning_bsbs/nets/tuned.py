@@ -37,7 +37,7 @@ class Tuned(Network):
     reads_codes = repeats_rows = runs_encoders = True
 
     def recipe(self, summary: DataSummary) -> Recipe:
-        """A recipe of one pass over a fold's rows. Under selection that does as much as two, and more overfits."""
+        """A recipe of one pass over a fold's rows. Hard rows come up to twice in it, in place of easy ones."""
         affordable = (GPU_TOKENS if self.on_gpu else CPU_TOKENS) / self.tokens / FOLDS
         few = summary.rows < 2000
         return Recipe(
@@ -46,7 +46,7 @@ class Tuned(Network):
             weight_decay=0.01,
             epochs=EPOCHS,
             patience=None,
-            rule="SpacedRepetition",
+            rule={"class_path": "SpacedRepetition", "init_args": {"boost": False}},
             max_epoch_rows=max(1, int(min(affordable / EPOCHS, summary.rows * 0.8 / EPOCHS))),
             resamples=False,
             anneals=True,

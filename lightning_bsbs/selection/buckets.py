@@ -86,6 +86,7 @@ class BucketSchedule(Schedule):
     def __init__(self, group: Callable[[np.ndarray, int], list[list[int]]], *args: Any, **options: Any) -> None:
         self.group = group
         super().__init__(*args, **options)
+        self.shrinks = False  # the batch sampler sets the sizes
 
     def advance(self) -> None:
         super().advance()
@@ -129,9 +130,9 @@ class BucketSchedule(Schedule):
         ahead = (lag + 2) * self.size  # the loader's steps, the running one, and one that tells it is not the last
         return self.bounds[-ahead] if len(self.bounds) >= ahead else 0
 
-    def _write(self, index: int, low: int, plan: Plan) -> None:
-        super()._write(index, low, plan)
-        self._regroup(low + len(plan.rows))
+    def _write(self, index: int, positions: np.ndarray, plan: Plan) -> None:
+        super()._write(index, positions, plan)
+        self._regroup(int(positions[0]) + len(plan.rows))
 
     def _regroup(self, high: int) -> None:
         """Put the planned rows that are in no batch yet into the order of their batches."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -18,6 +19,17 @@ NO_SAMPLER = (
     "    DataLoader(dataset, batch_size=64, sampler=BSBSSampler(dataset))\n"
     "A batch sampler must keep its BSBSSampler in an attribute."
 )
+
+
+class PlannedBatches(BatchSampler):
+    """Stands in for torch's batch sampler, so that a step can have fewer rows than the `batch_size`."""
+
+    sampler: BSBSSampler
+
+    def __iter__(self) -> Iterator[list[int]]:
+        schedule = self.sampler.schedule if self.sampler.driven else None
+        done = schedule.steps_done() if schedule and not schedule.finished else 0
+        yield from islice(self.sampler.batches(), max(0, len(self) - done) if self.drop_last else None)
 
 
 class TensorLoader(DataLoader):
@@ -47,9 +59,9 @@ def _with_own_sampler(loader: DataLoader) -> DataLoader:
         raise UsageError(NO_SAMPLER)
     if batcher is None or batcher is sampler:
         return loader
-    if type(batcher) is BatchSampler and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
+    if type(batcher) in (BatchSampler, PlannedBatches) and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
         sampler.batch_size = batcher.batch_size
-        return loader if loader.sampler is sampler else with_samplers(loader, sampler, batcher)
+        return with_samplers(loader, sampler, PlannedBatches(sampler, batcher.batch_size, batcher.drop_last))
     buckets = BucketSampler(sampler, batcher)
     return with_samplers(loader, buckets, buckets)
 

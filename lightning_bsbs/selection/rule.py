@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 @dataclass
 class History:
-    """All that a rule knows of one member's rows. The rule keeps its own state in `smooth` and `rest`."""
+    """All that a rule knows of one member's rows. The rule keeps its own state in `smooth`, `rest` and `kept`."""
 
     last: np.ndarray
     """Each row's loss when it was last in a batch, before any weight; NaN until then."""
@@ -29,7 +29,13 @@ class History:
     probe: Probe | None = None
     """Gives the present class probabilities and last hidden features of some rows."""
 
+    batch_share: float | None = None
+    """The share of each step that the plan which is being made will fill. None where batches keep their size."""
+    passes: int = 0
+    """The whole passes over the rows before this epoch. An epoch may be shorter than a pass."""
+
     def __post_init__(self) -> None:
+        self.kept: dict[str, Any] = {}
         self.smooth = np.zeros(len(self.last), np.float32)
         self.rest = np.zeros(len(self.last), np.int16)
 
@@ -43,7 +49,7 @@ class Plan:
     extra: np.ndarray | None = None
     """A mask of the added copies of hard rows, which the paper keeps free of noise."""
     figures: dict[str, float] = field(default_factory=dict)
-    """What the rule wants TensorBoard to show."""
+    """What the rule wants TensorBoard to show. A "worth" says how many plain rows each of these is worth."""
 
     def first(self, count: int) -> Plan:
         """The plan for the first `count` rows only."""
@@ -60,6 +66,10 @@ class Rule(ABC):
     def parts(self, history: History) -> int:
         """How many plans make an epoch."""
         return 1
+
+    def batch_share(self, history: History) -> float | None:
+        """The share of a full batch that each step of the next part needs. None for a rule that never needs less."""
+        return None
 
     def class_mix(self, counts: np.ndarray) -> np.ndarray:
         """The class mix that training under this rule is fitted to, from the `[members, classes]` counts."""

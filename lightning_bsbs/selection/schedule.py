@@ -20,6 +20,9 @@ MemberProbe = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Gives one member's present class probabilities and last hidden features for some rows."""
 
 
+SHRUNK_ROWS = 4
+
+
 @dataclass
 class Member:
     """The rows, seed and weights of one member: one of the networks that train side by side."""
@@ -50,6 +53,7 @@ class Schedule:
 
     A place holds a slot: an index into all the members' rows, laid end to end. A member with fewer rows than `length`
     has fillers in its other places, stored as `~slot`. They are loaded like rows, but weigh nothing and leave no loss.
+    A rule that shrinks the batch leaves fillers at the end of each step. Those that all members share are not loaded.
     Every process holds the same schedule.
     """
 
@@ -69,7 +73,13 @@ class Schedule:
         self.rank, self.size = world()
         self.labels, self.probe, self.epochs = labels, probe, epochs
         self.prefetch, self.least_rows = 0, 1
+        self.shrunk_rows = SHRUNK_ROWS
+        """The fewest rows that a rule may shrink a process's batch to."""
+        self.shrinks = any(type(rule).batch_share is not Rule.batch_share for rule in rules)
+        """Whether a step can have fewer rows than it has places."""
         self.epoch = -1
+        self.totals = np.zeros(3)
+        """Over the plans that know their worth: their rows, the rows of full batches, and the worth of their rows."""
         self.assign(members)
 
     def assign(self, members: Sequence[Member]) -> None:
@@ -109,11 +119,13 @@ class Schedule:
     def share(self, low: int) -> StepShare:
         """This process's share of the step that starts at place `low`. The processes take turns row by row."""
         rows = min(self.step // self.size, max(ceil((self.length - low) / self.size), self.least_rows))
-        return StepShare(rows * self.size, slice(self.rank, None, self.size), rows)
+        used = int(self._used_rows(low, 1, rows)[0])
+        return StepShare(rows * self.size, slice(self.rank, used * self.size, self.size), used)
 
     def alike(self, share: StepShare) -> int:
         """How many steps from the cursor on are planned, and shaped as the first."""
-        return int(min(self.planned, self.length) - self.cursor) // share.places
+        steps = int(min(self.planned, self.length) - self.cursor) // share.places
+        return int(np.cumprod(self._used_rows(self.cursor, steps, share.places // self.size) == share.rows).sum())
 
     def steps_done(self) -> int:
         return ceil(self.length / self.step) - ceil((self.length - self.cursor) / self.step)
@@ -124,8 +136,8 @@ class Schedule:
             return
         due, planned = [np.inf], [np.inf]
         for index, (rule, history) in enumerate(zip(self.rules, self.histories, strict=True)):
-            history.batch_size = self.step
             rows = len(history.last)
+            history.batch_size, history.passes = self.step, self.epoch * min(self.length, rows) // max(rows, 1)
             parts, lag = min(rule.parts(history), rows), max(rule.lag, self.prefetch)
             while history.part < parts and rows * history.part // parts < self.length:
                 low, high = (rows * part // parts for part in (history.part, history.part + 1))
@@ -134,8 +146,11 @@ class Schedule:
                     due.append(self._due(start, lag))
                     planned.append(start)
                     break
-                rng = np.random.default_rng([self.seeds[index], self.epoch, history.part])
-                self._write(index, low, rule.plan(history, high - low, rng))
+                if len(positions := self._positions(rule, history, low, high)):
+                    rng = np.random.default_rng([self.seeds[index], self.epoch, history.part])
+                    self._write(index, positions, plan := rule.plan(history, len(positions), rng))
+                    if worth := plan.figures.get("worth"):
+                        self.totals += len(positions), high - low, len(positions) * worth
                 history.part += 1
         self.due, self.planned = min(due), min(planned)
 
@@ -156,7 +171,14 @@ class Schedule:
         """The losses of all processes, `[members, places]`, from those that this process has `held` for some steps."""
         members, steps = len(self.members), [losses for _, losses in held]
         losses = torch.cat(steps)[None] if members == 1 else torch.cat([one.view(members, -1) for one in steps], 1)
-        return interleave(losses.float().cpu().numpy())
+        found = interleave(losses.float().cpu().numpy())
+        if not self.shrinks:
+            return found
+        places, rows = np.array([(share.places, share.rows) for share, _ in held]).T
+        used = np.arange(places.sum()) < np.repeat(places.cumsum() - places + rows * self.size, places)
+        spread = np.zeros((members, len(used)), found.dtype)
+        spread[:, used] = found
+        return spread
 
     def record(self, losses: np.ndarray) -> None:
         """Take the `[members, places]` losses since the last call. A row seen twice keeps its later one."""
@@ -174,7 +196,7 @@ class Schedule:
         """The schedule as tensors and plain values. Every loss up to the cursor must have been recorded."""
         histories = [_saved_history(history) for history in self.histories]
         state = {name: _saved(getattr(self, name)) for name in _SAVED}
-        return state | {"histories": histories, "sizes": np.diff(self.starts).tolist()}
+        return state | {"histories": histories, "sizes": np.diff(self.starts).tolist(), "totals": _saved(self.totals)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["sizes"] != (sizes := np.diff(self.starts).tolist()):
@@ -188,6 +210,8 @@ class Schedule:
         for history, saved in zip(self.histories, state["histories"], strict=True):
             history.epoch, history.part = saved["epoch"], saved["part"]
             history.smooth[:], history.rest[:] = _loaded(saved.get("smooth", 0)), _loaded(saved.get("rest", 0))
+            history.kept = {name: _loaded(array) for name, array in saved.get("kept", {}).items()}
+        self.totals = _loaded(state["totals"]) if "totals" in state else np.zeros(3)
         self.recorded, self.due, self.planned = self.cursor, 0, 0
         if self.finished:  # saved after the last step, but before `on_train_epoch_end`
             self.advance()
@@ -210,11 +234,27 @@ class Schedule:
         """The place of a position in a member's plan. A member with too few rows spreads them evenly over all steps."""
         return position if rows > (self.length - 1) // self.step * self.step else position * self.length // rows
 
-    def _write(self, index: int, low: int, plan: Plan) -> None:
-        plan = plan.first(self.length - low)  # an epoch may be shorter than a pass
-        rows, high = len(self.members[index].rows), low + len(plan.rows)
-        dense = self._place(rows, high) == high
-        places = slice(low, high) if dense else self._place(rows, np.arange(low, high))
+    def _positions(self, rule: Rule, history: History, low: int, high: int) -> np.ndarray:
+        """Those of a part's positions that the rule fills: all, or the first ones of each step."""
+        positions, whole = np.arange(low, high), self.step // self.size
+        share = rule.batch_share(history) if self.shrinks and whole > self.shrunk_rows else None
+        rows = max(ceil(share * whole), self.shrunk_rows) if share else whole
+        history.batch_share = share and rows / whole
+        if rows == whole:
+            return positions
+        return positions[self._place(len(history.last), positions) % self.step < rows * self.size]
+
+    def _used_rows(self, low: int, steps: int, rows: int) -> np.ndarray:
+        """How many of its `rows` each process needs in each of these steps, to reach the last place that is filled."""
+        if not self.shrinks:
+            return np.full(steps, rows)
+        filled = (self.window(low, low + steps * rows * self.size) >= 0).any(0).reshape(steps, rows * self.size)
+        return np.maximum(rows - filled[:, ::-1].argmax(1) // self.size, min(rows, self.least_rows))
+
+    def _write(self, index: int, positions: np.ndarray, plan: Plan) -> None:
+        places = self._place(len(self.members[index].rows), positions[: len(plan.rows)])
+        places = places[places < self.length]  # an epoch may be shorter than a pass
+        plan = plan.first(len(places))
         self.slots[index, places] = plan.rows + int(self.starts[index]) if index else plan.rows
         own = self.members[index].weights
         for weights in (plan.weights, None if own is None else own[plan.rows]):
@@ -233,7 +273,8 @@ _SAVED = ("seeds", "epoch", "cursor", "last", "slots", "weights", "extra", "figu
 def _saved_history(history: History) -> dict[str, Any]:
     arrays: dict[str, np.ndarray] = {"smooth": history.smooth, "rest": history.rest}
     used = {name: _saved(array) for name, array in arrays.items() if array.any()}
-    return {"epoch": history.epoch, "part": history.part, **used}
+    kept = {name: _saved(array) for name, array in history.kept.items()}
+    return {"epoch": history.epoch, "part": history.part, **used, "kept": kept}
 
 
 def _saved(value: Any) -> Any:

@@ -6,7 +6,18 @@ import numpy as np
 
 from lightning_bsbs.selection.schedule import Schedule
 
-MOST_CLASSES = 30
+MOST_CLASSES, LITTLE_WORTH = 30, 1.1
+
+
+def closing_line(schedule: Schedule) -> str | None:
+    """What selection was worth in the run so far, if the rule can tell."""
+    rows, full, worth = schedule.totals
+    if not rows:
+        return None
+    if worth / rows < LITTLE_WORTH:
+        return "Selection had nothing to gain here: it found the rows about equally hard, and trained almost plainly."
+    saved = f"trained on {rows / full:.0%} of the rows, in smaller batches, and " if rows < full else ""
+    return f"Selection {saved}made each row worth about {worth / rows:.1f} plain ones."
 
 
 def summarise(schedule: Schedule, classes: list[Any]) -> dict[str, float]:

@@ -11,8 +11,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
-from lightning.pytorch.utilities import CombinedLoader
-from torch import Tensor
+from lightning.pytorch.utilities import CombinedLoader, rank_zero_info
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from lightning_bsbs import specs
@@ -27,7 +27,7 @@ from lightning_bsbs.selection.noise import spread_of
 from lightning_bsbs.selection.sampler import BSBSSampler, Draw
 from lightning_bsbs.selection.schedule import Schedule
 from lightning_bsbs.selection.steps import Steps
-from lightning_bsbs.selection.summary import summarise
+from lightning_bsbs.selection.summary import closing_line, summarise
 from lightning_bsbs.support import processes
 from lightning_bsbs.training import lightning_internals
 from lightning_bsbs.training.loggers import log_agreed, log_histogram, tags_for
@@ -39,6 +39,8 @@ NO_CALLBACK = (
     "BSBSCallback(k=0) trains without selection."
 )
 SPREAD_ROWS = 256
+BATCH_NORMS, BATCH_NORM_ROWS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm), 16
+"""The layers that go by a batch's own statistics, and the fewest rows that a batch of theirs is shrunk to."""
 _SELECTING: WeakSet[Trainer] = WeakSet()
 """The Trainers whose fit began with a BSBSCallback. Lightning's Tuner takes all callbacks away during its trials."""
 
@@ -180,6 +182,11 @@ class BSBSCallback(Callback):
         joint.noised = [callback.noise is not None for callback in callbacks]
         return joint
 
+    @property
+    def outcome(self) -> str | None:
+        """What selection has been worth in this run, in words, if its rule can tell."""
+        return closing_line(self.steps.schedule) if self.steps and len(self.rules) == 1 else None
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         processes.join(trainer.world_size)
         if stage == "fit":
@@ -245,6 +252,10 @@ class BSBSCallback(Callback):
         if schedule.finished or (schedule.cursor and not cut_short(trainer)):
             schedule.advance()
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if line := self.outcome:
+            rank_zero_info(line)
+
     def state_dict(self) -> dict[str, Any]:
         if self.steps is None:
             return self._resumed or {}
@@ -285,6 +296,8 @@ class BSBSCallback(Callback):
         if isinstance(sampler, BucketSampler) != isinstance(schedule, BucketSchedule):
             raise UsageError("A batch sampler of your own must be used in every epoch of a run, or in none.")
         self.sampler = sampler
+        if any(isinstance(layer, BATCH_NORMS) for layer in trainer.lightning_module.modules()):
+            schedule.shrunk_rows = BATCH_NORM_ROWS
         sampler.follow(schedule, prefetch=loader.num_workers * (loader.prefetch_factor or 0))
         if self.noise and steps.spread is None:
             steps.spread, steps.owns_batches = _feature_spread(loader, sampler, self.noise)

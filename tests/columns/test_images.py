@@ -58,7 +58,7 @@ def test_classes_are_drawn_evenly_unless_another_remedy_is_named(tmp_path, remed
     )
     events = EventAccumulator(str(run)).Reload()
     (tag,) = (tag for tag in events.Tags()["scalars"] if tag.startswith("bsbs/") and tag.endswith("light"))
-    assert ("bsbs/at_rest" in events.Tags()["scalars"]) == bool(remedy)  # a figure of the self-tuning rule
+    assert ("bsbs/worth" in events.Tags()["scalars"]) == bool(remedy)  # a figure of the self-tuning rule
     assert remedy or events.Scalars(tag)[0].value == pytest.approx(0.5, abs=0.1)
 
 

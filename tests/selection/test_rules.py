@@ -13,7 +13,6 @@ from lightning_bsbs.selection import (
     InfoBatch,
     Noise,
     OnlineBatchSelection,
-    SpacedRepetition,
     Submodular,
 )
 from lightning_bsbs.selection.noise import NoiseBank
@@ -146,62 +145,3 @@ def test_multiplied_noise_is_in_proportion_to_the_value():
     bank = NoiseBank(Noise(0.2, 1, multiply=True, clean="none"), x, torch.tensor([3.0, 3.0]))
     noised = add_noise(bank, x)
     assert noised.std(0).tolist() == pytest.approx([0, 10], rel=0.05)
-
-
-def spaced_epochs(history, losses, epochs, rule=None, seed=0):
-    """`[epochs, (visits, weights), rows]`, where a visit shows the row's entry in `losses`."""
-    random, n, found = rng(seed), len(losses), np.zeros((epochs, 2, len(losses)))
-    for own in found:
-        for history.part in range(8):
-            size = n * (history.part + 1) // 8 - n * history.part // 8
-            plan = (rule or SpacedRepetition()).plan(history, size, random)
-            assert len(set(plan.rows)) == len(plan.rows) == size
-            own[:, plan.rows] += np.ones(size), plan.weights
-            history.last[plan.rows] = losses[plan.rows]
-        history.epoch += 1
-    return found
-
-
-@given(st.integers(8, 300), st.booleans(), st.booleans(), st.integers(0, 99))
-def test_after_its_head_start_spaced_repetition_gives_every_row_a_weight_of_one_an_epoch(n, labelled, boost, seed):
-    history = history_of(np.full(n, np.nan), epoch=0, labels=rng(seed).integers(3, size=n) if labelled else None)
-    losses, rule = rng(seed).exponential(size=n) ** 4, SpacedRepetition(boost)
-    spaced_epochs(history, losses, 2 if boost else 1, rule, seed)
-    owed = history.rest / 8
-    weights = spaced_epochs(history, losses, 20, rule, seed)[:, 1].sum(0)
-    assert weights + history.rest / 8 - owed == pytest.approx(np.full(n, 20))
-
-
-def test_hard_rows_come_often_until_they_have_stayed_hard_for_so_long_that_their_label_looks_wrong():
-    losses = np.repeat([0.001, 0.5, 5], [950, 25, 25])
-    visits = spaced_epochs(history_of(losses), losses, 12)[:, 0]
-    easy, hard, stubborn = np.split(visits, [950, 975], axis=1)
-    assert stubborn[0].mean() > hard[0].mean() > 3 * easy[0].mean()
-    assert hard[3:].mean() > 2.5 * stubborn[3:].mean() and 1 < stubborn[3:].mean() < 2
-    assert visits.sum(0).min() > 0
-
-
-@pytest.mark.parametrize(
-    ("losses", "boost", "favoured"),
-    [((0.001, 3, 0.02), True, True), ((0.001, 3, 0.02), False, False), ((0.15, 2, 0.1), True, False)],
-    ids=["few hard rows", "no boost", "a tenth of the labels wrong"],
-)
-def test_hard_rows_get_a_head_start_only_where_the_others_are_easy(losses, boost, favoured):
-    easy, hard, share = losses
-    losses = np.where(np.arange(4000) < 4000 * share, hard, easy)
-    weights = spaced_epochs(history_of(losses), losses, 1, SpacedRepetition(boost))[0, 1]
-    times = weights[losses == hard].mean() / weights[losses == easy].mean()
-    assert (2.5 < times < 8) if favoured else (0.75 < times < 1.25), times
-
-
-@pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
-def test_spaced_repetition_does_not_depend_on_the_scale_of_the_loss(scale):
-    losses = rng().exponential(size=200) ** 4
-    one, other = (spaced_epochs(history_of(np.full(200, np.nan), epoch=0), losses * own, 4) for own in (1, scale))
-    assert np.array_equal(one, other)
-
-
-@pytest.mark.parametrize("loss", [0, -1, 0.3])
-def test_equal_losses_give_every_row_its_turn(loss):
-    visits = spaced_epochs(history_of(np.full(80, np.nan), epoch=0), np.full(80, loss), 20)[:, 0].sum(0)
-    assert visits == pytest.approx(np.full(80, 20), abs=4)

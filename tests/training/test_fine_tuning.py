@@ -16,6 +16,7 @@ from lightning_bsbs.pretrained import fetch
 from lightning_bsbs.pretrained.adapters import Adapters
 from lightning_bsbs.pretrained.backbone import in_float32
 from lightning_bsbs.read.options import DataOptions
+from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.fine_tuning import tunable
 from tests.encoders import messages, pictures
 from tests.kit import bsbs, finish, fit, latest_run, same_weights, start
@@ -140,7 +141,8 @@ def test_selection_starts_from_the_frozen_models_losses_and_an_epoch_is_part_of_
 
 
 def test_the_frozen_model_stays_where_it_is_better(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("lightning_bsbs.training.fine_tuning.score", lambda outcome: {"brier": 0.0})
+    start_from = BestEpoch.start_from
+    monkeypatch.setattr(BestEpoch, "start_from", lambda best, loss: start_from(best, 0.0))
     run = fit(
         tmp_path,
         "--data.path",
