@@ -59,7 +59,9 @@ def _with_own_sampler(loader: DataLoader) -> DataLoader:
         raise UsageError(NO_SAMPLER)
     if batcher is None or batcher is sampler:
         return loader
-    if type(batcher) in (BatchSampler, PlannedBatches) and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
+    if type(batcher) is PlannedBatches:
+        return loader
+    if type(batcher) is BatchSampler and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
         sampler.batch_size = batcher.batch_size
         return with_samplers(loader, sampler, PlannedBatches(sampler, batcher.batch_size, batcher.drop_last))
     buckets = BucketSampler(sampler, batcher)
