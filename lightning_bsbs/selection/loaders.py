@@ -57,9 +57,7 @@ def _with_own_sampler(loader: DataLoader) -> DataLoader:
     sampler = _held_by(loader.sampler if batcher is None else batcher)
     if sampler is None or (batcher is None and sampler is not loader.sampler):
         raise UsageError(NO_SAMPLER)
-    if batcher is None or batcher is sampler:
-        return loader
-    if type(batcher) is PlannedBatches:
+    if batcher is None or batcher is sampler or type(batcher) is PlannedBatches:
         return loader
     if type(batcher) is BatchSampler and type(batcher.sampler).__iter__ is BSBSSampler.__iter__:
         sampler.batch_size = batcher.batch_size

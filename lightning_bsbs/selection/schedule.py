@@ -119,12 +119,14 @@ class Schedule:
     def share(self, low: int) -> StepShare:
         """This process's share of the step that starts at place `low`. The processes take turns row by row."""
         rows = min(self.step // self.size, max(ceil((self.length - low) / self.size), self.least_rows))
-        used = int(self._used_rows(low, 1, rows)[0])
+        used = int(self._used_rows(low, 1, rows)[0]) if self.shrinks else rows
         return StepShare(rows * self.size, slice(self.rank, used * self.size, self.size), used)
 
     def alike(self, share: StepShare) -> int:
         """How many steps from the cursor on are planned, and shaped as the first."""
         steps = int(min(self.planned, self.length) - self.cursor) // share.places
+        if not self.shrinks:
+            return steps
         return int(np.cumprod(self._used_rows(self.cursor, steps, share.places // self.size) == share.rows).sum())
 
     def steps_done(self) -> int:
@@ -246,15 +248,14 @@ class Schedule:
 
     def _used_rows(self, low: int, steps: int, rows: int) -> np.ndarray:
         """How many of its `rows` each process needs in each of these steps, to reach the last place that is filled."""
-        if not self.shrinks:
-            return np.full(steps, rows)
         filled = (self.window(low, low + steps * rows * self.size) >= 0).any(0).reshape(steps, rows * self.size)
         return np.maximum(rows - filled[:, ::-1].argmax(1) // self.size, min(rows, self.least_rows))
 
     def _write(self, index: int, positions: np.ndarray, plan: Plan) -> None:
         places = self._place(len(self.members[index].rows), positions[: len(plan.rows)])
-        places = places[places < self.length]  # an epoch may be shorter than a pass
-        plan = plan.first(len(places))
+        count = int(places.searchsorted(self.length))  # an epoch may be shorter than a pass
+        plan, dense = plan.first(count), count and places[count - 1] - places[0] == count - 1
+        places = slice(places[0], places[0] + count) if dense else places[:count]
         self.slots[index, places] = plan.rows + int(self.starts[index]) if index else plan.rows
         own = self.members[index].weights
         for weights in (plan.weights, None if own is None else own[plan.rows]):
