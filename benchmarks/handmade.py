@@ -1,10 +1,7 @@
-"""The baseline for event logs: LightGBM on a row's own columns and on history columns as one would write them."""
+"""The baseline's columns for event logs: a row's own, and history columns as one would write them."""
 
-import lightgbm
 import numpy as np
 import pandas as pd
-
-from benchmarks.trees import lightgbm_params
 
 HOUR, DAY, MOST_VALUES = 3600, 86_400, 200
 
@@ -48,16 +45,6 @@ def own_clocks(frame, time, entity):
     for part, columns in parts.items():
         found |= {f"{name} {part}": column for name, column in columns.items()}
     return frame.drop(columns=entity).join(pd.DataFrame(found))
-
-
-def lightgbm_refitted(x, y, held, x_test, seed):
-    """The test probabilities of a model on all rows, with as many trees as were best on the `held` ones."""
-    params = lightgbm_params(2, seed, n_jobs=1)
-    x, x_test = (own.set_axis([f"x{at}" for at in range(x.shape[1])], axis=1) for own in (x, x_test))
-    train = lightgbm.Dataset(x[~held], y[~held])
-    trees = lightgbm.train(params, train, 2000, valid_sets=[train.create_valid(x[held], y[held])]).best_iteration
-    params.pop("early_stopping_round")
-    return lightgbm.train(params, lightgbm.Dataset(x, y), trees).predict(x_test)
 
 
 def _own_columns(frame, entities):

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks import handmade
 from benchmarks.store import baseline_cell, cell, markdown
+from benchmarks.trees import lightgbm_refitted
 from lightning_bsbs import BSBSCallback, ImbalancedClassifier, ImbalancedDataModule
 from lightning_bsbs.training.best import BestEpoch
 from lightning_bsbs.training.fit import fit
@@ -55,7 +56,7 @@ def trees(name, seed):
     else:
         delay = pd.Timedelta(options["delay"]).total_seconds()
         x = handmade.shared_clock(table, y, options["time"], options["entity"], delay, SHORT_SPANS[name])
-    chances = handmade.lightgbm_refitted(x[train], y[train], held[train], x[test], seed)
+    chances = lightgbm_refitted(x[train], y[train], held[train], x[test], seed)
     return {"later rows get": 100 * average_precision_score(y[test], chances)}
 
 

@@ -143,3 +143,13 @@ BASELINES = {
     "extra trees": extra_trees,
     "balanced random forest": balanced_random_forest,
 }
+
+
+def lightgbm_refitted(x, y, held, x_test, seed):
+    """The test probabilities of a model on all rows, with as many trees as were best on the `held` ones."""
+    params = lightgbm_params(2, seed, n_jobs=1)
+    x, x_test = (own.set_axis([f"x{at}" for at in range(x.shape[1])], axis=1) for own in (x, x_test))
+    train = lightgbm.Dataset(x[~held], y[~held])
+    trees = lightgbm.train(params, train, 2000, valid_sets=[train.create_valid(x[held], y[held])]).best_iteration
+    params.pop("early_stopping_round")
+    return lightgbm.train(params, lightgbm.Dataset(x, y), trees).predict(x_test)

@@ -286,8 +286,8 @@ def test_a_chart_sheet_is_passed_over(tmp_path):
     assert cells(read_table(tmp_path / "t.xlsx")) == {"a": [1]}
 
 
-def test_importing_the_tables_loads_no_heavy_library():
-    script = "import sys, lightning_bsbs.tables; sys.exit(bool({'scipy', 'sklearn', 'torch'} & sys.modules.keys()))"
+def test_importing_the_file_reader_loads_no_heavy_library():
+    script = "import sys, lightning_bsbs.read.files; sys.exit(bool({'scipy', 'sklearn', 'torch'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
