@@ -15,7 +15,6 @@ SHARES = np.array([3 / 16, 1 / 4, 5 / 16, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 1])
 """The sizes that a batch can shrink to. They are few, since compiled networks and cuDNN prepare for each."""
 MOST_VISITS = 2
 """How often a hard row may come in an epoch whose batches cannot shrink. Otherwise once: more would overfit sooner."""
-GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass
@@ -43,7 +42,7 @@ class SpacedRepetition(Rule):
         # Each row has a way to go, at its stratum's rate. The first to arrive are taken, and start anew.
         ways = history.smooth
         if history.kept.get("dealt") != history.passes:
-            ways[_sorted(history, rng)] = (np.arange(len(ways)) * GOLDEN + rng.random()) % 1
+            ways[:] = rng.random(len(ways))  # evenly mixed batches would be steadier than plain ones, and overfit
             history.kept["dealt"] = history.passes
         arrivals = ways / rates
         rows = np.argpartition(arrivals, size - 1)[:size]
@@ -52,9 +51,3 @@ class SpacedRepetition(Rule):
         ways[rows] += 1
         worth = float(1 / strata.variance(visits) / (strata.sizes @ visits))
         return Plan(rows, 1 / rates[rows], figures={"worth": worth, "batch_share": share or 1})
-
-
-def _sorted(history: History, rng: np.random.Generator) -> np.ndarray:
-    """The rows by stratum and class, and else at random. Spaced by the golden ratio, they give each batch one mix."""
-    rows = rng.permutation(len(history.last))
-    return rows[np.lexsort([own[rows] for own in (history.labels, history.rest) if own is not None])]

@@ -53,10 +53,16 @@ def test_any_number_of_rows_gets_sound_plans(rows, batch, labelled, boost, seed)
 @pytest.mark.parametrize("boost", [True, False])
 def test_every_stretch_of_steps_is_unbiased_for_easy_and_for_hard_rows(boost):
     groups = np.digitize(SKEWED, np.quantile(SKEWED, [0.5, 0.9]))
-    for steps in epochs_of(SKEWED, 4, boost=boost):
-        for quarter in (steps[low : low + 25] for low in range(0, 100, 25)):
-            shares = np.mean([np.bincount(groups[rows], weights, 3) / len(rows) for rows, weights in quarter], axis=0)
-            assert shares == pytest.approx([0.5, 0.4, 0.1], rel=0.12)
+    runs = ([step for steps in epochs_of(SKEWED, 4, boost=boost, seed=seed) for step in steps] for seed in range(30))
+    shares = [[np.bincount(groups[rows], weights, 3) / len(rows) for rows, weights in run] for run in runs]
+    for quarter in np.reshape(shares, (30, 16, 25, 3)).mean((0, 2)):
+        assert quarter == pytest.approx([0.5, 0.4, 0.1], rel=0.06)
+
+
+def test_a_batchs_classes_vary_as_much_as_in_plain_training():
+    labels = np.arange(6400) % 4 == 0
+    (steps,) = epochs_of(np.full(6400, 0.3), 1, labels=labels.astype(int))
+    assert np.var([labels[rows].sum() for rows, _ in steps]) == pytest.approx(64 * 0.25 * 0.75, rel=0.35)
 
 
 def test_smaller_batches_are_about_as_steady_as_full_ones_and_no_row_comes_more_often():
