@@ -12,6 +12,8 @@ LEVELS, MIDDLE, MOST_CLASSES = 64, 40, 1000
 LOSSES = 2.0 ** (np.arange(LEVELS) - MIDDLE + 0.5)
 MEMORY = 0.7
 """The share of its evidence that a stratum keeps from one plan to the next."""
+DOUBT = 0.2
+"""How far a row's gradient is expected to return to the mean, until a stratum of the first pass's losses is visited."""
 FEWEST_VISITS = 1 / 8
 """The least chance of a row in an epoch. It caps the weight of one that only seemed easy, which would jolt the run."""
 FACTORS = np.geomspace(0.01, 1000, 200)
@@ -46,7 +48,9 @@ class Strata:
         # As for a cross-entropy, the gradient grows with the loss up to about where a row is misclassified.
         squares = (-np.expm1(-LOSSES * 2 * (usual @ LOSSES) / (usual @ LOSSES**2))) ** 2
         levels = np.arange(LEVELS) - MIDDLE + _levels(usual @ LOSSES)
-        guesses = np.append(squares[levels.clip(0, LEVELS - 1)], np.ones(len(visits) - LEVELS))
+        doubt = DOUBT if history.passes == 1 and not visits[:LEVELS].any() else 0
+        alike = (1 - doubt) * squares[levels.clip(0, LEVELS - 1)] + doubt * usual @ squares
+        guesses = np.append(alike, np.ones(len(visits) - LEVELS))
         return cls(kept["sizes"], (visits @ squares + guesses) / (visits.sum(1) + 1))
 
     def visits(self, share: float, most: float) -> np.ndarray:

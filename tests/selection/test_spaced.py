@@ -74,6 +74,11 @@ def test_smaller_batches_are_about_as_steady_as_full_ones_and_no_row_comes_more_
     assert 1 <= variance / (np.square(errors).mean() / 64) < 1.25
 
 
+def test_batches_shrink_far_only_once_easy_rows_have_proved_easy_again():
+    _, second = epochs_of(SKEWED, 2)
+    assert len(second[0][0]) >= 48 and len(second[-1][0]) <= 24
+
+
 @pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
 def test_it_does_not_depend_on_the_scale_of_the_loss(scale):
     one, other = ([visits_of(steps, 640) for steps in epochs_of(SKEWED[:640] * own, 4)] for own in (1, scale))
