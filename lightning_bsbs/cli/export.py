@@ -21,12 +21,12 @@ def main(args: list[str]) -> int:
     config = parser.read(args)
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     from lightning_bsbs.export import export
-    from lightning_bsbs.export.script import script_beside
+    from lightning_bsbs.export.script import needs_script, script_beside
 
     output = Path(config.output).expanduser()
     require(output.suffix.lower() == ".onnx" and not output.is_dir(), "--output", config.output, "a .onnx file")
     predictor = load(config.ckpt_path, parser.instantiate(config).model.net)
-    for file in [script_beside(output), output] if predictor.known_data.reads_history else [output]:
+    for file in [script_beside(output), output] if needs_script(predictor.known_data) else [output]:
         if file.exists() and not config.overwrite:
             raise UsageError(f"--output {file} exists already. Name another file, or add --overwrite true.")
     predictor = predictor.aiming(config.model.aim, config.model.costs).at_mix(config.mix)

@@ -5,14 +5,15 @@ from typing import Any
 
 from lightning_bsbs.cli.parser import Parser, typed
 from lightning_bsbs.data.sources import to_predict
-from lightning_bsbs.errors import UsageError
+from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.model.explaining import ALL_ROWS
 from lightning_bsbs.model.loading import load
 from lightning_bsbs.model.predicting import Judged, PredictionJob, judged
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.model.unlabelled import unlabelled_rows
 from lightning_bsbs.read.chunks import files_of
 from lightning_bsbs.read.options import PREDICTING, DataOptions
-from lightning_bsbs.read.output import check_writable, write_chunks
+from lightning_bsbs.read.output import check_writable, write_chunks, write_table
 from lightning_bsbs.read.source import is_table
 from lightning_bsbs.target.metrics import flagged
 
@@ -22,7 +23,9 @@ DATA = [f"data.{name}" for name in ("path", "dataset", "num_workers", *PREDICTIN
 
 def suffices(args: list[str]) -> bool:
     """Whether the options need no Trainer and no config."""
-    known = typed(args, "ckpt_path", "output", "overwrite", "reasons", "mix", "model.aim", "model.costs", *DATA)
+    known = typed(
+        args, "ckpt_path", "output", "overwrite", "reasons", "unlabelled", "mix", "model.aim", "model.costs", *DATA
+    )
     return "--ckpt_path" in args and all(arg in known for arg in args if arg.startswith("--") or arg == "-c")
 
 
@@ -37,16 +40,27 @@ def main(args: list[str]) -> int:
     config = parser.read(args)
     check_output(config)
     options = DataOptions(**config.data, mix=config.mix)
-    options.reasons = config.reasons
-    predictor = load(config.ckpt_path).aiming(config.model.aim, config.model.costs)
-    write(predictor, judged(predictor, to_predict(options), options), config.output, config.reasons)
+    predict_file(load(config.ckpt_path).aiming(config.model.aim, config.model.costs), options, config)
     return 0
+
+
+def predict_file(predictor: Predictor, options: DataOptions, config: Any) -> None:
+    """Write the output that the options of `add_output` ask for."""
+    options.reasons = config.reasons
+    if not config.unlabelled:
+        write(predictor, judged(predictor, to_predict(options), options), config.output, config.reasons)
+        return
+    if config.reasons:
+        raise NoEffect("--reasons", "beside --unlabelled")
+    write_table(found := unlabelled_rows(predictor, to_predict(options), options), config.output)
+    print(f"Wrote the {len(found):,} rows without a label to {config.output}, the likeliest first.")
 
 
 def add_output(parser: Parser) -> None:
     """Add the options for the file of predictions."""
     parser.add_argument("--output", type=str, default="predictions.csv", help="predict: the CSV or Parquet file.")
     parser.add_argument("--reasons", type=int, default=0, help="predict: add so many of each row's strongest reasons.")
+    parser.add_argument("--unlabelled", type=bool, default=False, help="predict: rank the rows without a label.")
     parser.add_argument("--overwrite", type=bool, default=False, help="predict: replace an existing --output.")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from copy import copy
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,18 @@ from rich.table import Table
 from lightning_bsbs.cli.predict import write
 from lightning_bsbs.cli.run_folder import Checkpoints
 from lightning_bsbs.data.rows import Rows
+from lightning_bsbs.data.sources import sources_of
 from lightning_bsbs.model.explaining import drift_notes
 from lightning_bsbs.model.importance import importance, lone_column
 from lightning_bsbs.model.predictor import Predictor
+from lightning_bsbs.model.unlabelled import is_quick, unlabelled_rows
 from lightning_bsbs.read.output import write_table
 from lightning_bsbs.report.baselines import baselines
 from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, labels_table, points_table, summary_table
 from lightning_bsbs.report.findings import against_baselines, below_validation, known_against_new
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.report.multilabel import reporter_for
+from lightning_bsbs.report.photos import flagged_photos
 from lightning_bsbs.report.points import operating_points
 from lightning_bsbs.report.reporter import Reporter
 from lightning_bsbs.report.run_page import render
@@ -112,6 +116,7 @@ class Results(AfterRun):
         for note in found:
             print(note)
         section = self.sections[split] = Section(rows, counted, outcome, scores, {}, subgroups, notes + found, labels)
+        section.photos = flagged_photos(predictor, part, outcome)
         section.plots = self.plots(trainer, split, section, reporter)
 
     def record(self, prefix: str, outcome: Outcome, names: list[Any]) -> None:
@@ -228,13 +233,32 @@ class FitResults(Results):
         if any(unusual.values()):
             print(f"Unlike the default, this run has {', '.join(name for name, holds in unusual.items() if holds)}.")
         folder = shlex.quote(str(self.folder))
+        to_rank = self.rank_unlabelled(predictor)
         print(f"report.html, metrics.json and the likely label errors (hard_rows.csv) are in {self.folder}. Next:")
         print(f"  tensorboard --logdir {folder}")
         if isinstance(best, Checkpoints):
             source = f"--data.dataset {shlex.quote(data.dataset)}" if data.dataset else "--data.path NEW"
             source += " --data.history EARLIER" * prepared.fitted.reads_history
             own = "" if predictor.architecture()["network"] else f" --config {folder}/config.yaml"
-            print(f"  bsbs predict{own} --ckpt_path {shlex.quote(str(best.best))} {source} --output predictions.csv")
+            command = f"  bsbs predict{own} --ckpt_path {shlex.quote(str(best.best))}"
+            print(f"{command} {source} --output predictions.csv")
+            if to_rank:
+                source = f"--data.path {shlex.quote(str(to_rank))}" + " --data.history none" * bool(data.entity)
+                print(f"{command} {source} --unlabelled true --output unlabelled.csv")
+
+    def rank_unlabelled(self, predictor: Predictor) -> Any:
+        """Write `unlabelled.csv`, if some rows have no label. Where that would take long, returns their source."""
+        train, source = self.data.prepared.train, sources_of(self.data).get("train")
+        if not (rows := train.table.count(np.flatnonzero(train.y < 0))):
+            return None
+        if not is_quick(predictor, rows, train.table.count(np.arange(len(train.y)))):
+            return source
+        options = copy(self.data)
+        options.history = options.history or ("none" if options.entity else None)
+        write_table(found := unlabelled_rows(predictor, source, options), self.folder / "unlabelled.csv")
+        name = predictor.target.names[predictor.target.positive]
+        print(f"unlabelled.csv has the {len(found):,} rows without a label, the likeliest to be {name} first.")
+        return None
 
     def explain(self, predictor: Predictor) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Write `validation.csv` and `importance.csv`. Returns the operating points and the columns' importance."""

@@ -17,15 +17,13 @@ from torch.optim.lr_scheduler import LRScheduler
 from lightning_bsbs import specs
 from lightning_bsbs.cli.against import compare_checkpoints
 from lightning_bsbs.cli.parser import Parser, typed
-from lightning_bsbs.cli.predict import add_output, check_output, write
+from lightning_bsbs.cli.predict import add_output, check_output, predict_file
 from lightning_bsbs.cli.results import FitResults, Predictions, Results
 from lightning_bsbs.cli.run_folder import Checkpoints, requeued, run_folder
-from lightning_bsbs.data.sources import to_predict
 from lightning_bsbs.errors import NoEffect, UsageError
 from lightning_bsbs.migrations.configs import accept_format_1, migrate_config
 from lightning_bsbs.model.checkpoint import read_checkpoint
 from lightning_bsbs.model.loading import load
-from lightning_bsbs.model.predicting import judged
 from lightning_bsbs.read.image_files import split_folders
 from lightning_bsbs.report.hard_rows import HardRows
 from lightning_bsbs.training.best import BestEpoch
@@ -44,10 +42,11 @@ TRAINING = (
     *(f"data.{name}" for name in ("positive", "time", "gap", "entity", "delay", "val_size", "test_size")),
 )
 """The options that only `fit` reads."""
+OUTPUT = "output", "overwrite", "reasons", "unlabelled", "data.carry"
 IGNORED = {
-    "fit": ("against", "output", "overwrite", "reasons", "data.carry"),
-    "validate": ("against", "output", "overwrite", "reasons", "data.carry", *TRAINING),
-    "test": ("output", "overwrite", "reasons", "data.carry", *TRAINING),
+    "fit": ("against", *OUTPUT),
+    "validate": ("against", *OUTPUT, *TRAINING),
+    "test": (*OUTPUT, *TRAINING),
     "predict": ("against", "data.slices", "data.group", "data.weight", *TRAINING),
 }
 """For each command, the options that it refuses on the command line. In a config they are passed over."""
@@ -82,12 +81,12 @@ def _run(command: str, parser: Parser, config: Any, args: list[str]) -> None:
     options = vars(made.trainer).copy()
     warnings.filterwarnings("ignore", "The aim .* is out of reach")  # the results say so
     if command == "predict" and not _needs_trainer(options, args):
-        data.reasons = config.reasons
         predictor = load(config.ckpt_path, made.model.net, "cpu" if options["accelerator"] == "cpu" else "auto")
-        predictor = predictor.aiming(made.model.aim, made.model.costs)
-        write(predictor, judged(predictor, to_predict(data), data), config.output, config.reasons)
+        predict_file(predictor.aiming(made.model.aim, made.model.costs), data, config)
         return
     if command == "predict":
+        if config.unlabelled:
+            raise NoEffect("--unlabelled", "on a Trainer")
         options |= {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
         options["callbacks"] = [*specs.as_list(options["callbacks"]), Predictions(config.output, config.reasons)]
         data.reasons = config.reasons

@@ -3,17 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from lightning_bsbs.columns.context import FitContext
+from lightning_bsbs.columns.drift import has_moved
 from lightning_bsbs.nets.base import FeatureBlock
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.table import Kind, Table
+
+
+class Odds(Protocol):
+    """One row's log odds for its prediction, as they would be if one of its columns were different."""
+
+    def of_cells(self, cells: list[Any]) -> np.ndarray: ...
+
+    def of_features(self, features: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass
@@ -91,8 +100,8 @@ class Column(ABC):
             return f"{self.name} is empty"
         return f"{self.name} = {short(cell)}"
 
-    def without_words(self, cell: object) -> tuple[list[str], np.ndarray] | None:
-        """For a reason that names words: some of the cell's words, and its features without each."""
+    def deciding_part(self, cell: Any, odds: Odds) -> str | None:
+        """For a reason that names words or a place: the rest of a sentence that starts with the column's name."""
         return None
 
     # Storing
@@ -128,6 +137,9 @@ class Dense(Column):
     @property
     def cardinalities(self) -> list[int]:
         return [0] * self.width
+
+    def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
+        return "is unlike that of training, on average" if has_moved(new, usual) else None
 
     def state_dict(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)}  # `asdict` would copy its tensors

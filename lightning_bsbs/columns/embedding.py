@@ -5,7 +5,8 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import batched
 from statistics import fmean
 from typing import Any, ClassVar, Self
 
@@ -16,9 +17,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from lightning_bsbs.columns.base import Dense
+from lightning_bsbs.columns.exporting import Scripted
+from lightning_bsbs.portable.text import distinct_texts
 from lightning_bsbs.pretrained import Backbone, LayerHook
+from lightning_bsbs.pretrained.adapters import MergedAdapter
 from lightning_bsbs.read.options import DataOptions
-from lightning_bsbs.read.text import distinct_texts
 from lightning_bsbs.support.cache import remember
 from lightning_bsbs.support.console import say
 from lightning_bsbs.support.progress import about
@@ -33,14 +36,16 @@ TRAINED_TOKENS = 16_384
 
 
 @dataclass
-class Embedding(Dense):
+class Embedding(Dense, Scripted):
     """What a pretrained encoder makes of each cell. A cell is encoded once, and then found in the cache."""
 
     backbone: Backbone
     widths: list[int]
-    """The width of each of the column's feature blocks."""
+    """The width of each part of a vector."""
     usual_tokens: float
     """The mean of `tokens` over the training cells."""
+    adapter: MergedAdapter | None = field(default=None, kw_only=True)
+    """What fine-tuning has changed in the encoder, in a column that reads new rows. The network stores it."""
 
     tower: ClassVar[str]
     """The part of the encoder that reads it: "text" or "vision"."""
@@ -70,7 +75,7 @@ class Embedding(Dense):
 
     @abstractmethod
     def pool(self, items: Tensor, hook: LayerHook) -> list[Tensor]:
-        """`[items, width]` for each block, from items of one shape."""
+        """`[items, width]` for each part of a vector, from items of one shape."""
 
     @abstractmethod
     def blank(self) -> Tensor:
@@ -81,9 +86,28 @@ class Embedding(Dense):
         return self.backbone.name
 
     @property
+    def form(self) -> int:
+        """What the `widths` depend on, beside the encoder."""
+        return 1
+
+    @property
+    def hook(self) -> LayerHook:
+        return self.adapter or LayerHook()
+
+    @property
+    def inner_layers(self) -> list[int]:
+        """The numbers of the encoder's layers that it reads beside the last."""
+        return []
+
+    @property
     def tuned_width(self) -> int:
-        """How many of its first features come from the last layer, which fine-tuning changes."""
+        """How many of its first features come from the last layer."""
         return self.width
+
+    def with_adapter(self, adapter: MergedAdapter | None) -> Self:
+        adapted = replace(self, adapter=adapter)
+        adapted.preparation = self.preparation  # a tokenizer is slow to build
+        return adapted
 
     def measured(self, cells: pd.Series, options: DataOptions) -> Self:
         """The column with its `widths` and `usual_tokens`. The widths are cached: they take a run of the encoder."""
@@ -93,7 +117,7 @@ class Embedding(Dense):
                 parts = self.pool(self.blank()[None].to(options.device), LayerHook())
             return {"widths": np.array([part.shape[1] for part in parts])}
 
-        found = remember(f"{self.kind}-1-{self.backbone.digest}", measure) if options.cache else measure()
+        found = remember(f"{self.kind}-{self.form}-{self.backbone.digest}", measure) if options.cache else measure()
         some = self.items(self.values(cells.iloc[:: 1 + len(cells) // self.chunk]), options)
         return replace(self, widths=found["widths"].tolist(), usual_tokens=fmean(map(self.tokens, some)))
 
@@ -111,18 +135,41 @@ class Embedding(Dense):
             left -= len(own) * self.tokens(items[own[0]])
         return torch.cat([torch.cat(parts, 1) for parts in pooled])[np.argsort(np.concatenate(batches))]
 
+    def features(self, vectors: Tensor) -> Tensor:
+        """The features, from the vectors that `embed` gives and the cache keeps."""
+        return vectors
+
     def encode(self, cells: pd.Series, options: DataOptions) -> Iterator[np.ndarray]:
         codes, values = distinct_texts(self.values(cells))
-        keys = [hashlib.sha256(self.backbone.digest.encode() + self.content(cell)).digest() for cell in values]
+        x = np.empty((len(values), self.width), np.float16)
+        for rows, vectors in self.vectors(values, options):
+            x[rows] = self.features(vectors).numpy()
+        yield x[codes]
+
+    def vectors(self, values: np.ndarray, options: DataOptions) -> Iterator[tuple[Sequence[int], Tensor]]:
+        """Some places among the `values` at a time, with their vectors from the cache, or else from the encoder."""
+        model = self.backbone.digest + (self.adapter.digest if self.adapter else "")
+        keys = [hashlib.sha256(model.encode() + self.content(cell)).digest() for cell in values]
         with row_cache(self.backbone.digest[:16], options.cache) as cache:
-            found = cache.get(keys)
-            missing = [at for at, key in enumerate(keys) if key not in found]
+            missing = []
+            for rows in batched(range(len(keys)), 32 * self.chunk, strict=False):
+                found = cache.get([keys[at] for at in rows])
+                missing += [at for at in rows if keys[at] not in found]
+                if known := [at for at in rows if keys[at] in found]:
+                    yield known, torch.from_numpy(np.array([found[keys[at]] for at in known])).float()
             for some in self._chunks(np.array(missing, int), options):
                 with torch.no_grad():
-                    vectors = self.embed([item.to(options.device) for item in self.items(values[some], options)])
-                cache.put(new := dict(zip([keys[at] for at in some], vectors.half().cpu().numpy(), strict=True)))
-                found |= new
-        yield np.array([found[key] for key in keys]).reshape(-1, self.width)[codes]
+                    items = [item.to(options.device) for item in self.items(values[some], options)]
+                    vectors = self.embed(items, lambda _: self.hook).half().cpu()
+                cache.put(dict(zip([keys[at] for at in some], vectors.numpy(), strict=True)))
+                yield some, vectors.float()
+
+    def trace_items(self, items: Tensor) -> Tensor:
+        return self.features(torch.cat(self.pool(items, self.hook), 1))
+
+    def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
+        """The `usual` features are the frozen encoder's, so they say nothing of those under an adapter."""
+        return None if self.adapter else super().drift(new, usual)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"backbone": self.backbone.state_dict()}

@@ -1,6 +1,7 @@
 """From a table's cells to the features that a network reads."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from functools import cached_property, partial, reduce
 from itertools import chain
@@ -21,6 +22,7 @@ from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.columns.one_hot import OneHot
 from lightning_bsbs.errors import UsageError, all_or_refuse, listed, suggest
 from lightning_bsbs.nets.base import FeatureBlock
+from lightning_bsbs.pretrained.adapters import MergedAdapter
 from lightning_bsbs.read.layout import matching_names
 from lightning_bsbs.read.options import READING, DataOptions
 from lightning_bsbs.read.reading import Reading
@@ -113,6 +115,13 @@ class Encoder:
         features, items = unpacked(x, len(self.cardinalities), self.embeddings)
         starts = [places[0] for column, places in self.placed if isinstance(column, Embedding)]
         return features, list(zip(self.embeddings, starts, items, strict=True))
+
+    def with_adapters(self, adapters: Mapping[str, MergedAdapter]) -> Self:
+        """The encoder with each tower's adapter in the `embeddings`, whose features then need no items beside them."""
+        columns = [
+            one.with_adapter(adapters.get(one.tower)) if isinstance(one, Embedding) else one for one in self.columns
+        ]
+        return replace(self, columns=columns, with_items=False)
 
     def hashes(self, bound: Bound, features: np.ndarray | None) -> np.ndarray:
         """A hash of each row, which is the same on any machine."""

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,15 @@ from lightning_bsbs.read.options import DataOptions
 
 IMAGE = "image"
 """The name of the file's input of pixels."""
+MADE_UP_TEXTS = [
+    "It came late, and was not what I had ordered. " * 90,
+    "",
+    "Yes!",
+    "Всё хорошо 👍",
+    "包裹今天到了",
+    "see no. 4",
+]
+MADE_UP_SIZES = [(400, 300), (256, 256), (120, 400), (90, 20)]
 
 
 class Lookup(NamedTuple):
@@ -53,35 +64,65 @@ class Exportable(ABC):
         return values
 
 
-class ExportableImage(Exportable):
-    """An image column. The file takes decoded images of one size, as bytes of `[rows, height, width, channels]`."""
+class Scripted(Column, Exportable):
+    """A column of texts or images. Code in `portable` makes an array of each cell, in training and in `model.py`."""
+
+    preparation_class: ClassVar[type]
+    varying: ClassVar[tuple[int, ...]] = ()
+    """The axes in which the cells' arrays differ."""
+
+    @abstractmethod
+    def preparation_settings(self) -> dict[str, Any]:
+        """The arguments of the `preparation_class`, as plain values."""
+
+    @abstractmethod
+    def trace_items(self, items: Tensor) -> Tensor:
+        """Its features, from the stacked arrays of some cells."""
+
+    @cached_property
+    def preparation(self) -> Any:
+        """What makes a list of arrays from a list of cells."""
+        return self.preparation_class(**self.preparation_settings())
+
+    @property
+    def input_name(self) -> str:
+        """The name of its input to the file."""
+        return f"{self.kind} of {self.name}"
+
+    @property
+    def trace_key(self) -> Hashable:
+        return self.input_name
+
+    @classmethod
+    def trace(cls, columns: Sequence[Self], inputs: Mapping[str, Tensor]) -> Tensor:
+        return columns[0].trace_items(inputs[columns[0].input_name])
+
+
+class ScriptedText(Scripted):
+    """A column of texts that can be exported."""
+
+    def example_inputs(self, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+        return {self.name: np.resize(np.array(MADE_UP_TEXTS, object), rows)}
+
+
+class ScriptedImage(Scripted):
+    """A column of images that can be exported."""
 
     transform: list[Any] | None
 
     @property
-    @abstractmethod
-    def input_shape(self) -> Sequence[int]:
-        """The height, width and channels."""
-
-    @abstractmethod
-    def trace_images(self, images: Tensor) -> Tensor:
-        """Its features, from `[rows, channels, height, width]` between 0 and 1."""
+    def input_name(self) -> str:
+        return IMAGE
 
     def example_inputs(self, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         if self.transform != []:
             raise cannot_export("a --data.transform")
-        height, width, channels = self.input_shape
-        blotches = rng.integers(256, size=(rows, 8, 8, channels), dtype=np.uint8)
-        return {IMAGE: blotches[:, np.arange(height) * 8 // height][:, :, np.arange(width) * 8 // width].copy()}
-
-    @classmethod
-    def trace(cls, columns: Sequence[Self], inputs: Mapping[str, Tensor]) -> Tensor:
-        return columns[0].trace_images(inputs[IMAGE].permute(0, 3, 1, 2).float() / 255)
+        return {IMAGE: rng.integers(256, size=(rows, 8, 8, 3), dtype=np.uint8)}
 
     def as_cells(self, values: np.ndarray, folder: Path) -> list[str]:
         files = [str(folder / f"{row:04}.png") for row in range(len(values))]
-        for file, pixels in zip(files, values, strict=True):
-            Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, compress_level=0)
+        for file, blotches, size in zip(files, values, cycle(MADE_UP_SIZES)):
+            Image.fromarray(blotches).resize(size).save(file, compress_level=0)
         return files
 
 

@@ -23,21 +23,18 @@ class Projection:
     scales: Tensor
 
     @classmethod
-    def fit(cls, matrix: Any) -> Self:
+    def fit(cls, matrix: Any, width: int = WIDTH) -> Self:
         """The projection of a SciPy matrix in CSR form, whose rows are in random order."""
-        from sklearn.utils.extmath import randomized_svd
-
-        columns = commonest(matrix)
+        columns = commonest(np.bincount(matrix.indices, minlength=matrix.shape[1]))
         matrix = matrix[:, columns][: max(4 * WIDTH, np.searchsorted(matrix.indptr, MOST_CELLS))].astype(np.float32)
-        _, strengths, axes = randomized_svd(matrix, min(WIDTH, *matrix.shape), n_iter=1, random_state=0)
-        axes = axes[strengths >= 1e-4 * strengths[0]].T
+        axes = _all_axes(matrix) if matrix.shape[0] <= width else _main_axes(matrix, width)
         scales = (abs(axes).max(1) / 127).clip(1e-12)
         coded = np.ascontiguousarray((axes / scales[:, None]).round(), np.int8)
         return cls(*map(torch.from_numpy, (columns, coded, scales)))
 
     @property
     def block(self) -> FeatureBlock:
-        return FeatureBlock(self.axes.shape[1], power=0.5)
+        return FeatureBlock(self.axes.shape[1], power=0.5 if self.axes.shape[1] <= WIDTH else 0)
 
     def __call__(self, matrix: Any) -> np.ndarray:
         matrix = matrix[:, self.columns.numpy()]
@@ -46,8 +43,27 @@ class Projection:
         starts, weights = torch.from_numpy(matrix.indptr[:-1]).long(), torch.from_numpy(matrix.data).float()
         return torch.nn.functional.embedding_bag(cells, axes, starts, mode="sum", per_sample_weights=weights).numpy()
 
+    def of_entries(self, places: Tensor, values: Tensor) -> Tensor:
+        """The projection of rows that are given as `[rows, cells]` of places among the `columns`, and of values."""
+        weights = values * self.scales[places] * self.axes.shape[1] ** 0.5
+        return (weights[:, None] @ self.axes[places].float())[:, 0]
 
-def commonest(matrix: Any) -> np.ndarray:
-    """The columns that are filled in most rows, in order. One that is filled once teaches nothing of other rows."""
-    counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
-    return np.sort(np.argsort(-counts, kind="stable")[: np.clip(np.count_nonzero(counts > 1), 1, MOST_COLUMNS)])
+
+def commonest(counts: np.ndarray, most: int = MOST_COLUMNS) -> np.ndarray:
+    """The columns with the highest counts of filled rows, in order. One that is filled once teaches nothing."""
+    return np.sort(np.argsort(-counts, kind="stable")[: np.clip(np.count_nonzero(counts > 1), 1, most)])
+
+
+def _main_axes(matrix: Any, width: int) -> np.ndarray:
+    from sklearn.utils.extmath import randomized_svd
+
+    _, strengths, axes = randomized_svd(matrix, min(width, *matrix.shape), n_iter=1, random_state=0)
+    return axes[strengths >= 1e-4 * strengths[0]].T
+
+
+def _all_axes(matrix: Any) -> np.ndarray:
+    """Every direction of the rows. A linear model on these is one on the whole matrix."""
+    rows = torch.from_numpy(matrix.toarray())
+    squares, mixes = (own.flip(-1) for own in torch.linalg.eigh((rows @ rows.T).double()))
+    kept = squares >= 1e-6 * squares[0]
+    return (rows.T @ (mixes[:, kept] / squares[kept].clamp(min=1e-30).sqrt()).float()).numpy()

@@ -35,12 +35,19 @@ def read_rows(
 
 
 def row_chunks(
-    source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str, earlier: Sequence[Any] = ()
+    source: Any,
+    fitted: FittedData,
+    options: DataOptions,
+    labelled: bool,
+    label: str,
+    earlier: Sequence[Any] = (),
+    only_unlabelled: bool = False,
 ) -> Iterator[Rows]:
     """A source's rows chunk by chunk, behind a progress bar with this `label`.
 
     Args:
         earlier: For a model with a history, sources of earlier rows beside the one in the options.
+        only_unlabelled: Whether to pass over the rows that have a label. The others then keep their `cells`.
     """
     require(options.reasons >= 0, "--reasons", options.reasons, "at least 0")
     if options.reasons and not len(fitted.usual):
@@ -49,20 +56,30 @@ def row_chunks(
     orders: dict[str, bool] = {}
     if encoder.reads == "array" and is_frame(source):
         source = ArraySource(as_frame(source).to_numpy())
-    tables = _tables(source, fitted, options, labelled, label)
+    tables = _tables(source, fitted, options, labelled, label, only_unlabelled)
     for table in with_history(tables, source, fitted, options, labelled, earlier):
+        if only_unlabelled and not len(table := _without_labels(table, fitted)):
+            continue
         own = _encoder_for(table, encoder, options)
         bound = own.bind(table, options.reading)
         _require_one_order(orders, day_orders(bound, options.reading))
-        yield _encoded(table, replace(fitted, encoder=own), bound, options, labelled)
+        yield _encoded(table, replace(fitted, encoder=own), bound, options, labelled, only_unlabelled)
 
 
-def _tables(source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str) -> Iterator[Table]:
+def _without_labels(table: Table, fitted: FittedData) -> Table:
+    if table.labels is None:
+        return table
+    return table.take(np.flatnonzero(fitted.target.classes_of(fitted.target.encode(table.target_values())) < 0))
+
+
+def _tables(
+    source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str, any_labels: bool
+) -> Iterator[Table]:
     """The source in chunks that are small enough to encode. Images, and texts with their tokens, come whole."""
     wanted: tuple[str, ...]
     needed, wanted = (("target", "image"), ("group", "weight", "time")) if labelled else (("image",), ("id",))
     plan = fitted.history
-    wanted += ("target",) * bool(plan and plan.reads_labels)
+    wanted += ("target",) * bool(any_labels or (plan and plan.reads_labels))
     roles = {role: name for role, name in (fitted.roles | options.roles).items() if role in needed + wanted}
     required = {role: name for role, name in roles.items() if role in needed or name != fitted.roles.get(role)}
     encoder, carry = fitted.encoder, options.slices if labelled else options.carry
@@ -82,7 +99,7 @@ def _tables(source: Any, fitted: FittedData, options: DataOptions, labelled: boo
         yield from map(table.take, np.array_split(np.arange(len(table)), pieces)) if pieces > 1 else [table]
 
 
-def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOptions, labelled: bool) -> Rows:
+def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOptions, labelled: bool, cells: bool) -> Rows:
     encoder, target = fitted.encoder, fitted.target
     values = table.target_values() if labelled and target.names else None
     if not labelled:
@@ -95,7 +112,7 @@ def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOption
         rows.hashed(bound) if labelled else rows,
         notes=(*rows.notes, *passed_over, *empty_column_notes(encoder, bound, rows.features)),
         mix=None if options.mix is None else target.shares(options.mix),
-        cells=encoder.source_cells(bound) if options.reasons else None,
+        cells=encoder.source_cells(bound) if cells or options.reasons else None,
     )
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from onnxscript import ir, opset20
 from torch import Tensor, nn
 
-from lightning_bsbs.columns.exporting import Exportable
+from lightning_bsbs.columns.exporting import Exportable, Scripted
 from lightning_bsbs.errors import UsageError
 from lightning_bsbs.export.nodes import ML, OWN, Nodes
 from lightning_bsbs.model.predictor import Predictor
@@ -24,6 +24,7 @@ from lightning_bsbs.nets.wrappers import Boosted
 OPSET, ML_OPSET = 20, 4
 LEAST_RUNTIME = "1.24"
 """The oldest onnxruntime on which the files were run, and the first that Python 3.14 has."""
+TRACED_ROWS = 7
 OUTPUTS = ("prediction", "probabilities")
 
 
@@ -55,16 +56,25 @@ class Flow(nn.Module):
 
 
 def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str, Any]) -> onnx.ModelProto:
-    """The predictor as an ONNX model, whose inputs are named and typed as the `examples` are."""
+    """The predictor as an ONNX model, whose inputs are named and typed as the `examples` are.
+
+    Those of texts and images are lists, with an array for each row.
+    """
+    varying = {one.input_name: [1 + axis for axis in one.varying] for one in columns if isinstance(one, Scripted)}
+    examples = examples | {name: np.stack([examples[name][0]] * TRACED_ROWS) for name in varying}
     lookups = {code: lookup for column in columns for code, lookup in column.lookups().items()}
-    tensors = {name: torch.tensor(values[:7]) for name, values in examples.items() if values.dtype != object}
-    tensors |= {code: torch.zeros(examples[one.source][:7].shape, dtype=torch.long) for code, one in lookups.items()}
-    model = _traced(Flow(predictor, columns, list(tensors)), list(tensors.values()))
+    tensors = {name: torch.tensor(values[:TRACED_ROWS]) for name, values in examples.items() if values.dtype != object}
+    tensors |= {
+        code: torch.zeros(examples[one.source][:TRACED_ROWS].shape, dtype=torch.long) for code, one in lookups.items()
+    }
+    model = _traced(
+        Flow(predictor, columns, list(tensors)), list(tensors.values()), [varying.get(name, []) for name in tensors]
+    )
     graph, classes = onnx.compose.add_prefix_graph(model.graph, OWN, inplace=True), predictor.target.names
 
     before, after = Nodes(f"{OWN}before "), Nodes(f"{OWN}after ")
     rows = before.add("Shape", next(iter(examples)), end=1)
-    given = before.never_empty(examples, rows)
+    given = {name: name for name in examples} if any(varying.values()) else before.never_empty(examples, rows)
     words = [lookup for lookup in lookups.values() if examples[lookup.source].dtype == object]
     for shape in dict.fromkeys(examples[one.source].shape[1:] for one in words):
         alike = [one for one in words if examples[one.source].shape[1:] == shape]
@@ -89,17 +99,22 @@ def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str
     for values, name in zip((chosen, probabilities), OUTPUTS, strict=True):
         after.add("Slice", values, np.array([0]), rows, named=[name])
     inputs = [_slot(name, helper.np_dtype_to_tensor_dtype(own.dtype), *own.shape[1:]) for name, own in examples.items()]
+    for slot in inputs:
+        for axis in varying.get(slot.name, ()):
+            slot.type.tensor_type.shape.dim[axis].dim_param = f"axis {axis} of {slot.name}"
     outputs = [prediction, _slot(OUTPUTS[1], TensorProto.DOUBLE, len(classes))]
     for node in graph.node:
         node.ClearField("metadata_props")  # these quote source lines, with the paths of this machine
+    for weights in graph.initializer:
+        _halve(weights, before)
     nodes = [*before.all, *graph.node, *after.all]
     model.graph.CopyFrom(helper.make_graph(nodes, "bsbs", inputs, outputs, graph.initializer))
     model.opset_import.append(helper.make_opsetid(ML, ML_OPSET))
     return model
 
 
-def _traced(flow: Flow, tensors: list[Tensor]) -> onnx.ModelProto:
-    shapes = [[{0: torch.export.Dim.DYNAMIC}] * len(tensors)]
+def _traced(flow: Flow, tensors: list[Tensor], varying: list[list[int]]) -> onnx.ModelProto:
+    shapes = [[{0: torch.export.Dim.DYNAMIC} | dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in varying]]
     try:
         with _quietly(), torch.no_grad():
             flow(tensors)  # a pretrained encoder is built at its first use
@@ -110,6 +125,17 @@ def _traced(flow: Flow, tensors: list[Tensor]) -> onnx.ModelProto:
     except (RuntimeError, ValueError, torch._dynamo.exc.TorchDynamoException) as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise UsageError(f"torch cannot export this network to ONNX, for any number of rows: {cause}") from error
+
+
+def _halve(weights: TensorProto, nodes: Nodes) -> None:
+    """Store large weights in half precision where that loses nothing, as with a pretrained encoder's."""
+    if weights.data_type == TensorProto.FLOAT and np.prod(weights.dims) > 10_000:
+        values, name = numpy_helper.to_array(weights), weights.name
+        with np.errstate(over="ignore"):
+            half = values.astype(np.float16)
+        if np.array_equal(half, values):
+            weights.CopyFrom(numpy_helper.from_array(half, f"{name} in half precision"))
+            nodes.add("Cast", weights.name, named=[name], to=TensorProto.FLOAT)
 
 
 def _cos(x: Any) -> Any:

@@ -14,6 +14,7 @@ from lightning_bsbs.columns.kinds.date import Date
 from lightning_bsbs.columns.kinds.number import Number
 from lightning_bsbs.errors import UsageError, require
 from lightning_bsbs.history.windows import Events
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.copies import undeclared_columns
 from lightning_bsbs.read.groups import as_ids
 from lightning_bsbs.read.layout import find_column, matching_names, name_key
@@ -21,7 +22,7 @@ from lightning_bsbs.read.options import DataOptions, columns_in
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.spelling import case_counts, kept_apart, spellings
 from lightning_bsbs.read.table import Table
-from lightning_bsbs.read.values import NULLS, as_numbers, distinct
+from lightning_bsbs.read.values import as_numbers, distinct
 from lightning_bsbs.target.target import Target
 
 MOST_ENTITIES, MOST_NUMBERS, MOST_CATEGORIES = 8, 40, 8

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from lightning_bsbs.columns.base import Dense
+from lightning_bsbs.columns.embedding import Embedding
 from lightning_bsbs.columns.encoder import Encoder
 from lightning_bsbs.columns.left_out import LeftOut
 from lightning_bsbs.data.loader import scoring_loader
 from lightning_bsbs.data.rows import Rows
 from lightning_bsbs.data.splits import layout_of
+from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.target.metrics import Outcome
 from lightning_bsbs.target.target import Target
 
@@ -25,7 +28,8 @@ ALL_ROWS = 5000
 EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 200_000, 10, 250
 """The rows that the model is asked about, unless the fewest draws for each row to explain make more."""
 BATCH_CELLS = 2**23
-WORDS = 3
+THOROUGH_CHARACTERS = 25_000
+"""The most text to explain for which pretrained encoders are asked about each word too. It takes them half a minute."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,11 @@ class Explainer:
         drifts = ((column.name, column.drift(x[:, at], self.usual[:, at])) for column, at in self.encoder.placed)
         changes, notes = {column: change for column, change in drifts if change}, []
         now = np.exp(self.log_probs(x)[:, self.target.positive]) if changes else np.zeros(1)
+        dense = {column.name for column in self.encoder.columns if isinstance(column, Dense)}
         for column, change in changes.items():
+            if column in dense:  # of which only the mean is known, and no row looks like that
+                notes.append((-np.inf, f"Column {column!r} {change}."))
+                continue
             mended, places = x.copy(), self.encoder.sources[column]
             mended[:, places] = np.resize(self.usual[:, places], (len(x), len(places)))
             then = np.exp(self.log_probs(mended)[:, self.target.positive])
@@ -66,17 +74,16 @@ class Explainer:
         names, (rows, labels, signs) = list(self.encoder.sources), outcome.explained(len(x) <= ALL_ROWS)
         effects = self.effects(x[rows], labels)
         found = np.full((len(x), count), "", object)
-        columns = {column.name: column for column, _ in self.encoder.placed}
+        columns = {column.name: column for column, _ in reversed(self.encoder.placed)}
         values = {name: column.to_numpy(object) for name, column in cells.items()}
+        texts = (cell for one in self.encoder.embeddings for cell in values[one.name][rows])
+        thorough = sum(len(str(cell)) for cell in texts) <= THOROUGH_CHARACTERS
         for row, label, sign, own in zip(rows, labels, signs, effects, strict=True):
             for place, column in enumerate(np.argsort(-sign * own, kind="stable")[:count]):
                 name, cell = names[column], values[names[column]][row]
-                words, without = self._without_words(name, cell, x[row])
-                if words:
-                    strongest = np.argsort(sign * self._odds(without, np.full(len(words), label)))[:WORDS]
-                    said = f"{name} has {', '.join(_quoted(words[at]) for at in strongest)}"
-                else:
-                    said = columns.get(name, LeftOut(name, "")).reason(cell)
+                first = columns.get(name, LeftOut(name, ""))
+                part = first.deciding_part(cell, RowOdds(self, name, x[row], label, sign, thorough))
+                said = f"{name} {part}" if part else first.reason(cell)
                 said = f"{said} (odds x{np.exp(own[column]):.3g})"
                 found[row, place] = self.target.reason(label, said, found[row, place])
         return pd.DataFrame(found, columns=[f"reason_{place + 1}" for place in range(count)])
@@ -101,7 +108,7 @@ class Explainer:
             own, wanted = x[rows], labels[rows]
             mixed, turns = starts[:, None].repeat(len(rows), 1), np.arange(draws).repeat(len(rows))
             shares = draws < MOST_DRAWS
-            odds = self._odds(mixed.reshape(-1, x.shape[1]), np.tile(wanted, draws), turns if shares else None)
+            odds = self.odds(mixed.reshape(-1, x.shape[1]), np.tile(wanted, draws), turns if shares else None)
             odds = odds.reshape(draws, -1)
             for turn in orders.T:
                 changed = np.empty(odds.shape, bool)
@@ -110,21 +117,13 @@ class Explainer:
                     mixed[draw][:, places] = own[:, places]
                 drawn, row = np.nonzero(changed)
                 if len(row):
-                    after = self._odds(mixed[drawn, row], wanted[row], drawn if shares else None)
+                    after = self.odds(mixed[drawn, row], wanted[row], drawn if shares else None)
                     np.add.at(effects, (rows[row], turn[drawn]), (after - odds[drawn, row]) / draws)
                     odds[drawn, row] = after
         return effects
 
-    def _without_words(self, name: str, cell: object, x: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """For a cell of text, some of its words, and for each the row's features `x` as they would be without it."""
-        for column, places in self.encoder.placed:
-            if column.name == name and (found := column.without_words(cell)):
-                rows = np.tile(x, (len(found[0]), 1))
-                rows[:, places] = found[1]
-                return found[0], rows
-        return [], x[:0]
-
-    def _odds(self, x: np.ndarray, labels: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:
+    def odds(self, x: np.ndarray, labels: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:
+        """Each row's log odds for its label. With `turns`, each row goes to one fold's members."""
         log_probs = self.by_folds(x, turns) if self.by_folds and turns is not None else self.log_probs(x)
         odds = np.empty(len(x))
         for label in np.unique(labels):
@@ -132,8 +131,36 @@ class Explainer:
         return odds
 
 
+@dataclass(frozen=True)
+class RowOdds:
+    """The log odds of one row's `label`, times the `sign`, as they would be if its column `name` were different."""
+
+    explainer: Explainer
+    name: str
+    x: np.ndarray
+    label: int
+    sign: int = 1
+    thorough: bool = True
+    """Whether a pretrained encoder reads the other cells too."""
+
+    def of_cells(self, cells: list[Any]) -> np.ndarray:
+        rows, options = np.tile(self.x, (len(cells), 1)), DataOptions(cache=False, verbose=False)
+        for column, places in self.explainer.encoder.placed:
+            if column.name == self.name and (self.thorough or not isinstance(column, Embedding)):
+                rows[:, places] = next(column.encode(pd.Series(cells, dtype=object), options))
+        return self._of(rows)
+
+    def of_features(self, features: np.ndarray) -> np.ndarray:
+        rows = np.tile(self.x, (len(features), 1))
+        rows[:, self.explainer.encoder.sources[self.name]] = features
+        return self._of(rows)
+
+    def _of(self, rows: np.ndarray) -> np.ndarray:
+        return self.sign * self.explainer.odds(rows, np.full(len(rows), self.label))
+
+
 def explainer_of(predictor: Predictor, part: Rows) -> Explainer | None:
-    """An explainer, or None for rows without named features. A fine-tuned model is explained by its frozen one."""
+    """An explainer, or None for rows without named features."""
     fitted, calibrator = predictor.fitted, predictor.calibrator
     if not fitted or part.features is None or part.features.shape[1:] != fitted.usual.shape[1:]:
         return None
@@ -151,7 +178,7 @@ def explainer_of(predictor: Predictor, part: Rows) -> Explainer | None:
         found[layout[layout >= 0]] = calibrator.held_out(logits(x, layout), layout)
         return found
 
-    return Explainer(log_probs, fitted.encoder, fitted.usual, fitted.target, by_folds)
+    return Explainer(log_probs, part.encoder, fitted.usual, fitted.target, by_folds)
 
 
 def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
@@ -162,8 +189,3 @@ def drift_notes(predictor: Predictor, part: Rows) -> list[str]:
     worth = round(truth.weights.sum() ** 2 / (truth.weights @ truth.weights))  # unequal weights tell less
     some = part.order[truth.drawn(min(worth, COMPARED_ROWS), np.random.default_rng(0))]
     return explainer.drift(part.matrix[some], predictor.target.names[predictor.target.positive])
-
-
-def _quoted(word: str) -> str:
-    """The word in quotes, with unprintable signs spelled out, but for the one that joins emoji."""
-    return repr(word).replace(r"\u200d", "\u200d")

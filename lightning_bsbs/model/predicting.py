@@ -98,7 +98,7 @@ def judged(predictor: Predictor, source: Any, options: DataOptions) -> Judged:
 def _once(predictor: Predictor, source: Any, options: DataOptions, label: str) -> Judged:
     """Each chunk with its outcome, in one pass over the source."""
     predictor.place(options)
-    for part in row_chunks(source, predictor.known_data, options, labelled=False, label=label):
+    for part in row_chunks(source, predictor.for_new_rows().known_data, options, labelled=False, label=label):
         if part.slow and predictor.accelerator:  # a table is done before a GPU has started
             predictor.net.to(device_for(predictor.accelerator))
         yield part, predictor.assess(part, options.num_workers or 0)

@@ -94,6 +94,12 @@ class Predictor:
             raise UsageError("This needs a model that was trained through an ImbalancedDataModule.")
         return self.fitted
 
+    def for_new_rows(self) -> Self:
+        """This model, with the encoder through which it reads new rows."""
+        encoder = self.network.encoder_for_new_rows(self.net, self.known_data.encoder)
+        same = encoder is self.known_data.encoder
+        return self if same else replace(self, fitted=replace(self.known_data, encoder=encoder))
+
     @cached_property
     def target(self) -> Target:
         return self.fitted.target if self.fitted else Target.numbered(len(self.calibrator.rule))

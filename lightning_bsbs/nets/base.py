@@ -176,6 +176,10 @@ class Network(ABC):
     def refresh(self, net: nn.Module, training_set: TrainingSet) -> None:  # noqa: B027
         """Make trained members ready to go on training, on rows that they were not built with."""
 
+    def encoder_for_new_rows(self, net: nn.Module, encoder: Any) -> Any:
+        """The `Encoder` through which the trained `net` reads new rows, given the one that it was trained with."""
+        return encoder
+
     @abstractmethod
     def build(self, summary: DataSummary) -> nn.Module:
         """One network, with fresh weights."""

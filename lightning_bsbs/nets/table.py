@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -35,6 +36,8 @@ COST_OF_A_LABEL = 4
 """With several labels for a row, the features that cost as much as one label's output, loss and scores."""
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
+ROWS_TO_EQUAL_TEXT = 500
+"""With fewer rare rows, a table's other columns start weaker than its texts and images, or they would overfit first."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """The rows that the average smaller class needs for screening, and for crosses. Fewer labels would mislead."""
 
@@ -172,6 +175,8 @@ class TableNet(Network):
         if summary.x is not None and summary.counts is not None:
             features.fit(summary.x.flatten(1).float())
             features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
+            if whole.blocks:
+                features.gain *= np.clip(int(summary.rows - summary.counts.max()) / ROWS_TO_EQUAL_TEXT, 0.15, 1)
             net.log_prior[:, 0] = summary.log_prior
         if summary.earlier and target_encoder:
             target_encoder.load_state_dict(_target_encoders_in(summary.earlier)[0].state_dict())

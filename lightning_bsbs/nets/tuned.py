@@ -28,11 +28,13 @@ class Tuned(Network):
         frozen: The architecture of the frozen model.
         tokens: The number of tokens in an average row.
         on_gpu: Whether all the layers learn. On a CPU, the last `CPU_LAYERS` do.
+        merged: New rows go through the mean adapter of the last so many folds. With 0, through each fold's own.
     """
 
     frozen: dict[str, Any]
     tokens: float
     on_gpu: bool
+    merged: int = 0
 
     reads_codes = repeats_rows = runs_encoders = True
 
@@ -61,10 +63,18 @@ class Tuned(Network):
         frozen = table.members(DataSummary.from_stored(stored["summary"]), range(stored["members"]))
         frozen = wrapped(frozen, *(stored[name] for name in ("members", "rounds", "averaging")))
         adapters = {}
-        for tower, layers in {one.tower: one.backbone.layers(one.tower) for one in summary.encoder.embeddings}.items():
-            if layers:
-                adapters[tower] = Adapters(layers, 0 if self.on_gpu else max(0, len(layers) - CPU_LAYERS), seeds)
-        return TunedMembers(frozen, adapters, summary, stored["members"], len(seeds))
+        for tower, column in {one.tower: one for one in summary.encoder.embeddings}.items():
+            if layers := column.backbone.layers(tower):
+                first = 0 if self.on_gpu else max(0, len(layers) - CPU_LAYERS)
+                adapters[tower] = Adapters(layers, first, seeds, column.inner_layers)
+        return TunedMembers(frozen, adapters, summary, stored["members"], len(seeds), self.merged)
+
+    def encoder_for_new_rows(self, net: nn.Module, encoder: Any) -> Any:
+        """The encoder with the merged adapters in its columns, so that a text or image is read just once."""
+        assert isinstance(net, TunedMembers)
+        if not self.merged:
+            return encoder
+        return encoder.with_adapters({tower: own.merged(self.merged) for tower, own in net.adapters.items()})  # type: ignore[operator]
 
 
 class TunedMembers(nn.Module):
@@ -75,11 +85,17 @@ class TunedMembers(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, frozen: nn.Module, adapters: dict[str, Adapters], summary: DataSummary, members: int, folds: int
+        self,
+        frozen: nn.Module,
+        adapters: dict[str, Adapters],
+        summary: DataSummary,
+        members: int,
+        folds: int,
+        merged: int,
     ) -> None:
         super().__init__()
         self.adapters, self.frozen = nn.ModuleDict(adapters), frozen.requires_grad_(False)
-        self.encoder, self.link, self.folds = summary.encoder, LINKS[summary.link], folds
+        self.encoder, self.link, self.folds, self.merged = summary.encoder, LINKS[summary.link], folds, merged
         # The frozen model's calibration, so that training starts from its very probabilities.
         self.register_buffer("offset", torch.zeros(members, 1, summary.classes))
         self.register_buffer("scale", torch.ones(self.link.scale_shape(summary.classes)))
@@ -94,14 +110,24 @@ class TunedMembers(nn.Module):
         return self
 
     def forward(self, x: Tensor, repeats: int = 1) -> Tensor:
-        """The logits. Rows that come without their tokens or pixels get those of the frozen model."""
+        """The logits. Rows that come without their tokens or pixels keep the features that they have."""
         features, columns = self.encoder.unpacked(x)
         features = features.repeat(repeats, 1)
-        members = torch.arange(self.folds, device=x.device).repeat_interleave(len(features) // self.folds)
         for column, start, items in columns:
             if column.tower in self.adapters:
-                tuned = self.adapters[column.tower](column.embed, items * repeats, members)[:, : column.tuned_width]
-                features[:, start : start + column.tuned_width] = tuned
+                width = column.width if self.merged else column.tuned_width
+                features[:, start : start + width] = column.features(self._vectors(column, items, repeats))[:, :width]
         per_fold = len(self.offset) // self.folds
         logits = self.frozen(features, per_fold).unflatten(0, (len(self.offset), -1)) + self.offset
-        return self.link.pooled(logits.reshape(per_fold, len(features), -1)) * self.scale + self.bias
+        return self.link.pooled(logits.reshape(per_fold, -1, logits.shape[2])) * self.scale + self.bias
+
+    def _vectors(self, column: Any, items: list[Tensor], repeats: int) -> Tensor:
+        """The vectors for each fold in turn. Rows that go to all folds are new ones."""
+        adapters: Any = self.adapters[column.tower]
+        if self.merged and repeats > 1:
+            merged = adapters.merged(self.merged)
+            return column.embed(items, lambda _: merged).repeat(repeats, 1)
+        members = torch.arange(self.folds, device=self.bias.device).repeat_interleave(
+            len(items) * repeats // self.folds
+        )
+        return adapters(column.embed, items * repeats, members)

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError, listed
+from lightning_bsbs.portable.text import BLANKS, NULLS
 from lightning_bsbs.read.spelling import INNER_CAPITAL, spelling
-from lightning_bsbs.read.values import BLANKS, NULLS, cite, distinct, is_gap, matches
+from lightning_bsbs.read.values import cite, distinct, is_gap, matches
 
 
 def as_ids(column: pd.Series) -> pd.Series:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from lightning_bsbs.read.image_files import decode, scaled
+from lightning_bsbs.portable.images import decode
+from lightning_bsbs.read.image_files import scaled
 from lightning_bsbs.read.image_transforms import Transform, shift
 
 KEPT_BYTES = 2**29

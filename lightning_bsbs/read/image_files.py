@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from lightning_bsbs.errors import UsageError, listed
+from lightning_bsbs.portable.images import DEEP_WHITE, flattened
 
 READABLE = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".apng", ".tif", ".tiff", ".bmp", ".gif"),
@@ -38,10 +39,9 @@ MOST_PIXELS, MOST_SIDE = 80_000_000, 2048
 MOST_VALUE = 2.0**32
 """The largest pixel value. One beyond it stands for a gap, and would overflow in a network."""
 MOST_NAMED = 5
-DEEP_WHITE = 65535.0
 
 
-class Inspection(NamedTuple):
+class Findings(NamedTuple):
     """What decoding an image file shows."""
 
     side: float = 0
@@ -103,10 +103,10 @@ def empty_classes(folder: Path, labels: pd.Series) -> list[str]:
 
 
 def inspect(files: Sequence[str] | np.ndarray) -> pd.DataFrame:
-    """Decode every file once, to name the broken ones. Returns an `Inspection` in each row."""
+    """Decode every file once, to name the broken ones. Returns its `Findings` in each row."""
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         chunks = pool.map(lambda low: [_inspect(file) for file in files[low : low + 256]], range(0, len(files), 256))
-        found = pd.DataFrame([one for chunk in chunks for one in chunk], columns=Inspection._fields)
+        found = pd.DataFrame([one for chunk in chunks for one in chunk], columns=Findings._fields)
     broken = found.fault.dropna()
     if len(broken):
         # The first of each kind comes before the second of any.
@@ -139,36 +139,6 @@ def gain_notes(gain: float) -> list[str]:
     return [note] if gain != 1 else []
 
 
-def decode(
-    file: str, channels: int, side: int | None, square: bool = True, gain: float = 1.0
-) -> tuple[np.ndarray, float]:
-    """The upright pixels, `[height, width, bands]`, and the value of white. The `gain` is for 16-bit and float images.
-
-    With a `side`, as a square of that size; or if not `square`, shrunk to no less than that where this saves time.
-    """
-    with Image.open(file) as opened:
-        if side:
-            opened.draft(None, (side, side))
-        image = ImageOps.exif_transpose(opened)
-    image, full = flattened(image, channels, gain)
-    if side and not square:
-        image = image.reduce(max(1, min(image.size) // side))
-    elif side and image.size != (side, side):
-        image = image.resize((side, side), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image)), full
-
-
-def flattened(image: Image.Image, channels: int, gain: float = 1.0) -> tuple[Image.Image, float]:
-    """The image in grey or RGB without transparency, and the value of white."""
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to 8 bits
-        return image.convert("F"), (1.0 if image.mode == "F" else DEEP_WHITE) / gain
-    if image.has_transparency_data:  # on grey, which hides neither black nor white drawings
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-    if image.mode == "LAB":  # which Pillow converts to RGB only
-        image = image.convert("RGB")
-    return image.convert("L" if channels == 1 else "RGB"), 255.0
-
-
 def scaled(pixels: np.ndarray, full: float, channels: int) -> Tensor:
     """Decoded pixels as a tensor, `[channels, height, width]`, from 0 to 1. `full` is the value of white."""
     return torch.from_numpy((pixels / np.float32(full)).transpose(2, 0, 1)).expand(channels, -1, -1)
@@ -191,26 +161,26 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 @per_file
-def _inspect(file: str) -> Inspection:
+def _inspect(file: str) -> Findings:
     if name := UNREADABLE.get(Path(file).suffix.lower()):
-        return Inspection(fault=f"{name} is not read; convert it to JPEG, PNG or TIFF")
+        return Findings(fault=f"{name} is not read; convert it to JPEG, PNG or TIFF")
     try:
         with Image.open(file) as image:
             pixels = image.width * image.height
             if pixels > MOST_PIXELS:
-                return Inspection(fault=f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
+                return Findings(fault=f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
             layered = image.format != "MPO" and getattr(image, "is_animated", False)  # a JPEG's others are previews
             image.draft(None, (1, 1))
             flat, white = flattened(image, 3)
             peak = float(np.abs(flat).max()) if flat.mode == "F" else np.nan
             if flat.mode == "F" and not peak <= MOST_VALUE:
-                return Inspection(fault="some pixels are NaN, infinite or huge; fill them in")
+                return Findings(fault="some pixels are NaN, infinite or huge; fill them in")
             grey = Image.getmodebase(image.mode) == "L"
-            return Inspection(pixels**0.5, grey, layered, _exif_fault(image), peak / white)
+            return Findings(pixels**0.5, grey, layered, _exif_fault(image), peak / white)
     except Image.UnidentifiedImageError:
-        return Inspection(fault="no image of a known format" if Path(file).stat().st_size else "the file is empty")
+        return Findings(fault="no image of a known format" if Path(file).stat().st_size else "the file is empty")
     except Exception as error:  # each of Pillow's decoders raises errors of its own
-        return Inspection(fault=getattr(error, "strerror", None) or str(error) or type(error).__name__)
+        return Findings(fault=getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 
 def _exif_fault(image: Image.Image) -> str | None:

@@ -14,7 +14,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageOps
 
-from lightning_bsbs.read.image_files import flattened, gain_for, per_file
+from lightning_bsbs.portable.images import flattened
+from lightning_bsbs.read.image_files import gain_for, per_file
 from lightning_bsbs.read.table import Table
 
 WAVES = 12

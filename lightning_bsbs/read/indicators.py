@@ -5,8 +5,9 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.spelling import BOOLEANS, spellings
-from lightning_bsbs.read.values import NULLS, cite, holds_lists
+from lightning_bsbs.read.values import cite, holds_lists
 
 UNKNOWN = -1
 """What an indicator holds, beside 0 and 1, where nobody knows whether the row has the label."""

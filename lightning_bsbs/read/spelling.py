@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.compute import replace_substring_regex as replace
 
-from lightning_bsbs.read.values import BLANKS, EITHER_MARK, distinct, is_gap, matches
+from lightning_bsbs.portable.text import BLANKS
+from lightning_bsbs.read.values import EITHER_MARK, distinct, is_gap, matches
 
 BOOLEANS = [("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"), ("0", "1")]
 INNER_CAPITAL = r".*[a-z]\d*[A-Z].*"

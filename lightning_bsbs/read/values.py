@@ -13,11 +13,9 @@ from pandas.api.types import is_datetime64_any_dtype, is_list_like, is_numeric_d
 from pyarrow.compute import replace_substring_regex as replace
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.portable.text import BLANKS, NULLS
 from lightning_bsbs.read.reading import AUTOMATIC, Reading
 
-BLANKS = {"", "?", "<na>", r"\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-# These are gaps among numbers and dates, but may be real categories: North America, no complication.
-NULLS = {"na", "n/a", "nan", "null"}
 GAPS = sorted(BLANKS | NULLS | {"none", "nat", "n.a.", "missing", "unknown", "-", "--", "\N{EM DASH}", "."})
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"

@@ -1,15 +1,13 @@
 """`report.html` of `fit`, `validate` and `test`."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from PIL import Image
 
 from lightning_bsbs.model.predictor import Predictor
-from lightning_bsbs.read.image_files import decode, gain_for
 from lightning_bsbs.report.pages import as_url, page
+from lightning_bsbs.report.photos import thumbnail
 from lightning_bsbs.report.reporter import Reporter
 from lightning_bsbs.report.section import Section
 from lightning_bsbs.report.summary import decimals
@@ -44,7 +42,7 @@ def render(
         decimals=decimals,
         importance=None if importance is None else importance.head(SHOWN_ROWS),
         suspects=None if hard_rows is None else suspects.astype(object).fillna("").to_dict("records"),
-        pictures=list(map(_thumbnail, suspects.file)) if list(suspects)[:1] == ["file"] else [],
+        pictures=list(map(thumbnail, suspects.file)) if list(suspects)[:1] == ["file"] else [],
         encoders=list(dict.fromkeys(column.backbone.label for column in fitted.encoder.embeddings)) if fitted else [],
     )
 
@@ -52,13 +50,3 @@ def render(
 def _beside_baselines(section: Section, names: Sequence[Any]) -> pd.DataFrame:
     others = {name: pd.Series(score(outcome, names)) for name, outcome in section.baselines.items()}
     return section.scores.assign(**others)
-
-
-def _thumbnail(file: str) -> str:
-    pixels, full = decode(file, 3, 128, square=False, gain=gain_for([file]))
-    image = Image.fromarray(
-        (pixels * (255 / full)).clip(0, 255).astype("u1").squeeze(2 if pixels.shape[2] == 1 else ())
-    )
-    image.thumbnail((128, 128))
-    image.save(buffer := io.BytesIO(), "png")
-    return as_url(buffer.getvalue())

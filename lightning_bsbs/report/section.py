@@ -1,6 +1,7 @@
 """One set of scored rows in a run's report."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -23,6 +24,8 @@ class Section:
     notes: list[str]
     labels: pd.DataFrame
     """With several labels for a row, the scores of each."""
+    photos: list[dict[str, Any]] = field(default_factory=list)
+    """Some of the flagged photos, each with the place that counts most."""
     baselines: dict[str, Outcome] = field(default_factory=dict)
     standing: list[str] = field(default_factory=list)
     """How the model fares against the baselines."""

@@ -15,14 +15,14 @@ from filelock import FileLock
 
 from lightning_bsbs.support.cache import MAX_BYTES, cache_dir
 
-MOST_IN_MEMORY = 50_000
+MEMORY_BYTES = 2**28
 
 
 class RowCache:
     """Keeps the latest vectors in this process, for runs that are to write no files."""
 
     _kept: OrderedDict[bytes, np.ndarray] = OrderedDict()  # noqa: RUF012
-    _lock = Lock()
+    _bytes, _lock = 0, Lock()
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """The vectors of those keys that are cached."""
@@ -30,11 +30,13 @@ class RowCache:
             return {key: self._kept[key] for key in keys if key in self._kept}
 
     def put(self, vectors: dict[bytes, np.ndarray]) -> None:
-        """Cache the vectors, and forget the oldest ones if there are then too many."""
+        """Cache the vectors, and forget the oldest ones if there are then too large."""
         with self._lock:
-            self._kept.update(vectors)
-            while len(self._kept) > MOST_IN_MEMORY:
-                self._kept.popitem(last=False)
+            new = {key: vector.copy() for key, vector in vectors.items() if key not in self._kept}
+            self._kept.update(new)
+            RowCache._bytes += sum(vector.nbytes for vector in new.values())
+            while RowCache._bytes > MEMORY_BYTES and self._kept:
+                RowCache._bytes -= self._kept.popitem(last=False)[1].nbytes
 
 
 class _OnDisk(RowCache):

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.errors import UsageError
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.reading import MAX_CLASSES
 from lightning_bsbs.read.spelling import BOOLEANS, case_counts, kept_apart, spelling
-from lightning_bsbs.read.values import NULLS, distinct
+from lightning_bsbs.read.values import distinct
 
 Label = str | int | float | bool
 SEPARATORS = "|;,"

@@ -12,8 +12,9 @@ import torch
 from lightning_bsbs.ensembles import Ensemble
 from lightning_bsbs.errors import UsageError, listed, require, suggest
 from lightning_bsbs.losses import Criterion, Loss, LossContext
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.spelling import kept_apart, positions_of, spelling, spellings
-from lightning_bsbs.read.values import NULLS, cite
+from lightning_bsbs.read.values import cite
 from lightning_bsbs.resampling.specs import Step
 from lightning_bsbs.selection.schedule import Member
 from lightning_bsbs.target.calibrator import Calibrator

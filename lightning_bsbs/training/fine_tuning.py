@@ -38,7 +38,8 @@ def tunable(frozen: Predictor, on_gpu: bool) -> Predictor:
     """A predictor with adapters in its encoders, which gives what `frozen` does until it trains."""
     fitted, calibrator = frozen.known_data, frozen.calibrator
     encoder = replace(fitted.encoder, with_items=True)
-    network = Tuned(frozen.architecture(), sum(column.usual_tokens for column in encoder.embeddings), on_gpu)
+    tokens = sum(column.usual_tokens for column in encoder.embeddings)
+    network = Tuned(frozen.architecture(), tokens, on_gpu, calibrator.refits or calibrator.folds)
     summary = replace(frozen.alone().summary, encoder=encoder)
     net = network.members(summary, [fitted.record.seed + fold for fold in range(calibrator.folds)])
     assert isinstance(net, TunedMembers)

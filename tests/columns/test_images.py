@@ -11,7 +11,8 @@ from torchvision import models
 from torchvision.transforms import v2
 
 from lightning_bsbs import ImbalancedClassifier, ImbalancedDataModule, UsageError, predict
-from lightning_bsbs.read.image_files import decode, inspect, scaled
+from lightning_bsbs.portable.images import decode
+from lightning_bsbs.read.image_files import inspect, scaled
 from lightning_bsbs.read.image_transforms import shift
 from tests.kit import bsbs, fit, same_weights, trainer
 

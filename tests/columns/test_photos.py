@@ -111,6 +111,7 @@ def test_the_cache_goes_by_content(monkeypatch):
     def encoded(folder):
         return ImbalancedDataModule(folder, seed=0).prepare(Needs(TableNet())).train.matrix
 
+    monkeypatch.setattr("lightning_bsbs.columns.kinds.inspection.ALIKE", 2)  # whose features depend on all the photos
     before = encoded(pictures("photos", seed=7))
     shutil.copytree("photos", "moved")
     shutil.copyfile(next(pictures("other", seed=8).rglob("*.png")), "photos/blue/0.png")

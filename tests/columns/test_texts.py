@@ -213,14 +213,14 @@ def test_remedies_work_on_text(tmp_path, remedy):
     assert json.loads((run / "metrics.json").read_text())["val/roc_auc"] > 0.85
 
 
-def test_texts_without_a_label_are_not_encoded(tmp_path, monkeypatch):
+def test_texts_without_a_label_are_not_encoded_for_training(monkeypatch):
     frame, asked, encode = messages(seed=6), [], Sentences.encode
     frame.loc[100:, "label"] = None
     monkeypatch.setattr(
         Sentences, "encode", lambda own, cells, *rest: asked.append(len(cells)) or encode(own, cells, *rest)
     )
-    fit_on(tmp_path, frame)
-    assert max(asked) == 100
+    ImbalancedDataModule(frame, "label").prepare(Needs(TableNet()))
+    assert asked == [100]
 
 
 def test_a_second_fit_and_every_cell_of_a_comparison_encode_nothing(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from lightning_bsbs import load
-from tests.encoders import messages, pictures
+from tests.encoders import pictures
 from tests.kit import QUICK, ROOT, bsbs, fit, table
 
 pytestmark = pytest.mark.xdist_group("export")
@@ -95,16 +95,15 @@ def test_a_boosted_ensemble_on_one_hot_columns_with_three_classes_and_costs(tmp_
     assert_same(session, feed(session, frames[1]), model.predict(frames[1]))
 
 
-@pytest.mark.parametrize("encoder_name", ["none", None])
-def test_images(tmp_path, encoder_name):
-    options = ("--model.encoder", encoder_name, "--data.image_size", 16) if encoder_name else ()
+def test_a_network_that_reads_pixels_takes_their_bytes(tmp_path):
+    options = "--model.encoder", "none", "--data.image_size", 16
     run = fit(tmp_path, "--data.path", pictures("photos"), "--trainer.max_epochs", 2, *options)
     session, files = exported(run), sorted(pictures("new", (("blue", 2), ("red", 2)), seed=1).rglob("*.png"))
     height, width = session.get_inputs()[0].shape[1:3]
     for file in files:
         Image.open(file).resize((width, height)).save(file)
     inputs = {"image": np.stack([np.asarray(Image.open(file)) for file in files])}
-    assert_same(session, inputs, load(run / "checkpoints/best.ckpt").predict("new"), atol=0.02)
+    assert_same(session, inputs, load(run / "checkpoints/best.ckpt").predict("new"))
 
 
 def test_an_array_is_served_unless_the_file_differs_from_predict(tmp_path, monkeypatch, capsys):
@@ -122,9 +121,8 @@ def test_what_cannot_be_exported_is_refused_by_name(run, tmp_path, monkeypatch, 
         assert bsbs("export", "--ckpt_path", run / "checkpoints/best.ckpt", *args) == 2
         return capsys.readouterr().err
 
-    messages().to_csv("messages.csv", index=False)
-    options = "--data.target", "label", "--model.encoder", "none", "--trainer.max_epochs", 1
-    assert "read 'message' as text" in refusal(fit(tmp_path, "--data.path", "messages.csv", *options))
+    options = "--data.transform", "Grayscale", "--trainer.max_epochs", 1
+    assert "--data.transform" in refusal(fit(tmp_path, "--data.path", pictures("photos"), *options))
     assert "ranks a whole file" in refusal(run, "--model.aim", "top:10")
     Path("model.onnx").write_text("mine")
     assert "exists already" in refusal(run) and Path("model.onnx").read_text() == "mine"

@@ -16,7 +16,7 @@ from lightning_bsbs import BSBSClassifier, ImbalancedDataModule, UsageError, loa
 from lightning_bsbs.columns.kinds.history import History
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare import compare
-from lightning_bsbs.export.script import history_script
+from lightning_bsbs.export.script import script_for
 from lightning_bsbs.nets import TableNet
 from tests.encoders import messages
 from tests.history.logs import ARGS, OPTIONS, machines, payments
@@ -295,7 +295,7 @@ def test_the_exported_script_reads_records_as_predict_does():
     PAST.to_csv("past.csv", index=False)
     shouted = [arg.upper() if arg == "fraud" else arg for arg in ARGS]
     best = fit(".", "--data.path", "past.csv", *shouted, *FAST, "--trainer.max_epochs", 2) / "checkpoints/best.ckpt"
-    Path("served.py").write_text(history_script())  # as an earlier export has left it
+    Path("served.py").write_text(script_for([], history=True))  # as an earlier export has left it
     assert bsbs("export", "--ckpt_path", best, "--output", "served.onnx", "--overwrite", "true") == 0
     predict = runpy.run_path("served.py")["predict"]
     earlier = PAST.assign(terminal=PAST.terminal.map("{:03}".format), fraud=PAST.fraud.mask(PAST.index % 9 == 0, "NA"))

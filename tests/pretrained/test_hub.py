@@ -11,9 +11,12 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from lightning_bsbs import BSBSClassifier, UsageError, predict
-from lightning_bsbs.columns.kinds.photo import DEFAULT
+from lightning_bsbs.columns.kinds.inspection import Inspection, photo_column
+from lightning_bsbs.columns.kinds.photo import DEFAULT, Photo
 from lightning_bsbs.columns.kinds.sentences import ENGLISH
+from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.pretrained import fetch
+from lightning_bsbs.read.options import DataOptions
 from tests.encoders import messages
 from tests.kit import finish, fit, start
 
@@ -101,3 +104,12 @@ def test_the_real_image_encoder_learns_from_a_few_photos(tmp_path, real_data):
     run = fit(tmp_path, "--data.path", "train/trashnet", "--model.effort", "fast", "--trainer.max_epochs", 5)
     found = predict(run / "checkpoints/best.ckpt", "test")
     assert roc_auc_score(found.file.str.contains("cardboard"), found.p_cardboard) > 0.95
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("name", "kind"), [("flowers", Photo), ("trashnet", Photo), ("solar_cells", Inspection)])
+def test_the_real_image_encoder_tells_photos_that_look_alike(real_data, name, kind):
+    require(DEFAULT)
+    with zipfile.ZipFile(real_data / f"photos/{name}.zip") as archive:
+        files = [archive.extract(one) for one in archive.namelist()[5::120] if one.endswith((".jpg", ".png"))]
+    assert type(photo_column(pd.Series(files), DataOptions(), Needs(effort="fast"))) is kind

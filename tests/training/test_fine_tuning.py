@@ -10,9 +10,11 @@ from lightning.pytorch import Callback
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, load
 from lightning_bsbs.columns.kinds.sentences import Sentences
+from lightning_bsbs.data.loader import scoring_loader
+from lightning_bsbs.data.new_rows import read_rows
 from lightning_bsbs.nets import TableNet
 from lightning_bsbs.nets.tuned import Tuned
-from lightning_bsbs.pretrained import fetch
+from lightning_bsbs.pretrained import Backbone, fetch
 from lightning_bsbs.pretrained.adapters import Adapters
 from lightning_bsbs.pretrained.backbone import in_float32
 from lightning_bsbs.read.options import DataOptions
@@ -68,6 +70,25 @@ def test_it_is_kept_where_validation_improves_and_new_rows_get_that(tmp_path, mo
     assert isinstance(model.network, Tuned) and not downloads
     assert len(np.unique(model.fitted.usual, axis=0)) == 1  # the texts' mean, and no text's own vector
     assert ((model.predict(new).p_True - new.label) ** 2).mean() < brier(frozen)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_new_rows_are_encoded_once_and_get_what_a_test_of_them_gets(tmp_path, monkeypatch, on_gpu):
+    files = sorted(pictures("photos").rglob("*.png"))
+    (frame := messages(52).assign(file=files)).to_csv("data.csv", index=False)
+    data = "--data.path", "data.csv", "--data.target", "label", "--data.image", "file", "--data.image_size", 84
+    tuned = tunable(frozen := load(fit(tmp_path, *data) / "checkpoints/best.ckpt"), on_gpu)
+    generator, runs, run = torch.Generator().manual_seed(0), [], Backbone.run
+    for name, weights in tuned.net.adapters.named_parameters():  # the same in every fold, so that their mean is too
+        weights.data[:] = torch.randn(weights.shape[1:], generator=generator) * (0.1 if ".up." in name else 0.2)
+    part = read_rows(frame, tuned.fitted, DataOptions(cache=False))
+    by_fold = tuned.infer(scoring_loader(part.only(np.tile(part.order, (5, 1)))), 5)
+    monkeypatch.setattr(Backbone, "run", lambda *args, **inputs: runs.append(inputs) or run(*args, **inputs))
+    found = tuned.predict(frame).p_fine
+    assert sum(len(inputs.get("pixel_values", ())) for inputs in runs) == len(files)
+    np.testing.assert_allclose(found, tuned.calibrator.log_probs(by_fold).exp()[:, 1], atol=0.005)
+    np.testing.assert_allclose(found, np.exp(tuned.assess(part).log_probs[:, 1]), atol=0.005)
+    assert abs(found - frozen.predict(frame).p_fine).max() > 0.05
 
 
 def hedged(seed):

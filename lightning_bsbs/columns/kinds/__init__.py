@@ -7,6 +7,7 @@ from lightning_bsbs.columns.kinds.dataset import Dataset
 from lightning_bsbs.columns.kinds.date import Date
 from lightning_bsbs.columns.kinds.duration import Duration
 from lightning_bsbs.columns.kinds.history import History
+from lightning_bsbs.columns.kinds.inspection import Inspection
 from lightning_bsbs.columns.kinds.interval import Interval
 from lightning_bsbs.columns.kinds.lists import Lists
 from lightning_bsbs.columns.kinds.number import Number
@@ -28,6 +29,7 @@ KINDS: list[type[Column]] = [
     Interval,
     Sentences,
     Photo,
+    Inspection,
     History,
     Pixels,
     Array,

@@ -18,14 +18,10 @@ from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.drift import FAR, is_far, shares
 from lightning_bsbs.columns.exporting import Exportable, Lookup, code_of, lookup_of
 from lightning_bsbs.columns.left_out import left_out
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.spelling import BOOLEANS, case_counts, kept_apart, positions_of, spelling, spellings
-from lightning_bsbs.read.values import (
-    GAPS,
-    NULLS,
-    distinct,
-    sample,
-)
+from lightning_bsbs.read.values import GAPS, distinct, sample
 
 FEW_CATEGORIES = 50
 RARE_BELOW = 3

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from math import isqrt, log, prod
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import isqrt
 from pathlib import Path
-from statistics import mode
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import numpy as np
@@ -16,18 +16,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_bsbs.columns.base import Column, Identifying
-from lightning_bsbs.columns.context import FitContext
+from lightning_bsbs.columns.base import Dense, Identifying, Odds
 from lightning_bsbs.columns.embedding import Embedding
-from lightning_bsbs.columns.exporting import ExportableImage
+from lightning_bsbs.columns.exporting import ScriptedImage
 from lightning_bsbs.columns.needs import Needs
+from lightning_bsbs.columns.place import Place, places_in
 from lightning_bsbs.errors import NoEffect, require
 from lightning_bsbs.nets import FeatureBlock
+from lightning_bsbs.portable.images import SHAPES, Canvas, decode
 from lightning_bsbs.pretrained import LayerHook
 from lightning_bsbs.pretrained.pixels import IMAGENET
 from lightning_bsbs.read.image_files import (
     MOST_SIDE,
-    decode,
     file_hash,
     frame_notes,
     gain_for,
@@ -37,7 +37,7 @@ from lightning_bsbs.read.image_files import (
     scaled,
 )
 from lightning_bsbs.read.image_hashes import perceptual_hashes
-from lightning_bsbs.read.image_transforms import storable, transforms_for
+from lightning_bsbs.read.image_transforms import Transform, storable, transforms_for
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
 from lightning_bsbs.read.table import Table
@@ -46,12 +46,27 @@ DEFAULT = "facebook/dinov2-small"
 SIDES = {"fast": 112, "normal": 196, "best": 252}
 MOST_ON_A_CPU = 20_000
 """The most images that a CPU encodes at the size for their effort. More get the fast size."""
-SHAPES = [(4 / 3) ** step for step in range(-4, 5)]
-"""Widths over heights. An image takes the nearest, and is padded to it."""
+
+
+class Layer(NamedTuple):
+    """What one of the encoder's layers makes of some images."""
+
+    token: list[Tensor]
+    """The class tokens, if it has any."""
+    patches: Tensor
+    """`[images, height, width, features]`."""
+
+    def without(self, corners: np.ndarray) -> Layer:
+        """The layer with the mean patch between two corners, which are given as shares of the height and width."""
+        patches, grid = self.patches.clone(), np.array(self.patches.shape[1:3])
+        top, left = (corners[0] * grid).round().astype(int).clip(max=grid - 1)
+        bottom, right = (corners[1] * grid).round().astype(int).clip((top + 1, left + 1))
+        patches[:, top:bottom, left:right] = self.patches.mean((1, 2), keepdim=True)
+        return Layer(self.token, patches)
 
 
 @dataclass
-class Photo(Embedding, Identifying, ExportableImage):
+class Photo(Embedding, Identifying, ScriptedImage):
     """The class token and the mean over the image, from the last layer and from the middle one.
 
     The last layer says what is shown. The middle one keeps more of texture and material, which tell apart much of what
@@ -63,19 +78,12 @@ class Photo(Embedding, Identifying, ExportableImage):
     patch: int | None
     """Where the encoder takes any shape, what its sides are multiples of. Else it gets the image within a square."""
     transform: list[Any] | None
-    shape: list[int]
-    """The commonest height and width in training, once decoded. An export takes images of this size."""
     gain: float = 1.0
     """What the values of 16-bit and float images are multiplied by."""
 
     kind, tower, chunk = "photos", "vision", 32
-    reads = "images"
-
-    @classmethod
-    def derive(cls, columns: list[Column], context: FitContext) -> list[Column]:
-        """The table's images follow its other columns."""
-        name = context.table.image_column
-        return [*columns, cls.fit(context.table.frame[name], context.options, context.needs)] if name else columns
+    reads, called = "images", "image"
+    preparation_class, varying = Canvas, (2, 3)
 
     @classmethod
     def fit(cls, files: pd.Series, options: DataOptions, needs: Needs) -> Self:
@@ -91,11 +99,14 @@ class Photo(Embedding, Identifying, ExportableImage):
             side,
             f"from 32 to {MOST_SIDE}, unless --model.encoder is none",
         )
-        shape = mode(decode(file, 3, 2 * side, square=False)[0].shape[:2] for file in files[:: 1 + len(files) // 16])
-        gain = gain_for(files.to_numpy())
-        note = ". ".join([f"image, as {backbone.label} at {side} pixels", *gain_notes(gain)]).removesuffix(".")
-        photo = cls(str(files.name), note, backbone, [], 0, side, patch, storable(options.transform), list(shape), gain)
+        photo = cls(
+            str(files.name), "", backbone, [], 0, side, patch, storable(options.transform), gain_for(files.to_numpy())
+        )
         return photo.measured(files, options)
+
+    def measured(self, cells: pd.Series, options: DataOptions) -> Self:
+        note = ". ".join([f"{self.called}, as {self.backbone.label} at {self.side} pixels", *gain_notes(self.gain)])
+        return replace(super().measured(cells, options), note=note.removesuffix("."))
 
     @property
     def inputs(self) -> list[str]:
@@ -119,15 +130,8 @@ class Photo(Embedding, Identifying, ExportableImage):
         return iter(frame_notes(cells.to_numpy()))
 
     @property
-    def input_shape(self) -> Sequence[int]:
-        return [*self.shape, 3]
-
-    def trace_images(self, images: Tensor) -> Tensor:
-        return torch.cat(self.pool(self.on_canvas(images)[:, None], LayerHook()), 1)
-
-    @property
     def blocks(self) -> list[FeatureBlock]:
-        *means, down, across = self.widths
+        *means, down, across = self.widths[: self.whole_parts]
         return [
             *(FeatureBlock(width, power=-1) for width in means),
             FeatureBlock(down, -1, size=0.5),
@@ -135,12 +139,21 @@ class Photo(Embedding, Identifying, ExportableImage):
         ]
 
     @property
+    def whole_parts(self) -> int:
+        """How many parts of a vector are about the whole image."""
+        return len(self.widths)
+
+    @property
+    def inner_layers(self) -> list[int]:
+        return [(len(self.backbone.layers(self.tower)) - 1) // 2]
+
+    @property
     def tuned_width(self) -> int:
         return sum(self.widths[:2])
 
     @property
     def room(self) -> int:
-        return 3 * max(height * width for height, width in map(self._canvas, SHAPES))
+        return 3 * max(height * width for height, width in map(self.preparation.size, SHAPES))
 
     def hashes(self, cells: pd.Series) -> np.ndarray:
         return np.array([file_hash(file) for file in cells], np.int64)
@@ -153,58 +166,76 @@ class Photo(Embedding, Identifying, ExportableImage):
         return repr(("image 2", self.side, transform, self.gain)).encode() + _digest(cell)
 
     def blank(self) -> Tensor:
-        return torch.zeros(1, 3, *self._canvas(1))
+        return torch.zeros(1, 3, *self.preparation.size(1))
 
     def items(self, cells: Sequence[str], options: DataOptions) -> list[Tensor]:
         steps = transforms_for(self.transform, options.transform)
-
-        def load(file: str) -> Tensor:
-            image = scaled(*decode(file, 3, None if steps else 2 * self.side, square=False, gain=self.gain), 3)
-            for step in steps:
-                image = step(image)
-            return self.on_canvas(image.expand(3, -1, -1)[None])
-
         with ThreadPoolExecutor(1 if steps else torch.get_num_threads()) as pool:
-            return list(pool.map(load, cells))
+            items = pool.map(lambda file: self.preparation.with_image(self._image(file, steps)), cells)
+            return list(map(torch.from_numpy, items))
+
+    def preparation_settings(self) -> dict[str, Any]:
+        pixels = self.backbone.pixels or {}
+        scaling = {name: pixels.get(f"image_{name}") or pixels.get(name) or usual for name, usual in IMAGENET.items()}
+        return {"side": self.side, "patch": self.patch, "gain": self.gain, "bgr": bool(pixels.get("bgr")), **scaling}
 
     def tokens(self, item: Tensor) -> int:
         return item[0, 0].numel() // (self.patch or 16) ** 2
 
     def pool(self, items: Tensor, hook: LayerHook) -> list[Tensor]:
-        outputs = self.backbone.run(self.tower, hook, pixel_values=items.flatten(0, 1), output_hidden_states=True)
-        last, middle = outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]
-        (last_token, last), (token, middle) = (self._laid_out(states, items) for states in (last, middle))
-        down, across = (torch.linspace(-1, 1, size, device=items.device) for size in middle.shape[1:3])
-        places = down @ middle.mean(2) / len(down), across @ middle.mean(1) / len(across)
-        return [*last_token, last.mean((1, 2)), *token, middle.mean((1, 2)), *places]
+        return self.summarised(*self._layers(items, hook))
 
-    def _laid_out(self, states: Tensor, items: Tensor) -> tuple[list[Tensor], Tensor]:
-        """A layer's class token, if it has one, and its `[items, height, width, features]`."""
+    def summarised(self, last: Layer, middle: Layer) -> list[Tensor]:
+        """The parts of the images' vectors."""
+        down, across = (_ramp(size, middle.patches.device) for size in middle.patches.shape[1:3])
+        places = down @ middle.patches.mean(2), across @ middle.patches.mean(1)
+        return [*last.token, last.patches.mean((1, 2)), *middle.token, middle.patches.mean((1, 2)), *places]
+
+    def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
+        if not self.adapter or self.adapter.first <= self.inner_layers[0]:
+            return super().drift(new, usual)
+        middle = slice(self.tuned_width, 2 * self.tuned_width)
+        return Dense.drift(self, new[:, middle], usual[:, middle])
+
+    def deciding_part(self, cell: Any, odds: Odds) -> str | None:
+        return None if self.transform is None else f"shows it {self.deciding_place(cell, odds)}"
+
+    def deciding_place(self, file: str, odds: Odds) -> Place:
+        """The place whose patches, when they are made like the image's usual one, lower the odds most."""
+        image = self._image(file, transforms_for(self.transform, None))
+        canvas, corner, size = self.preparation.placement(*image.shape[1:])
+        places = places_in(*size)
+        with torch.no_grad():
+            layers = self._layers(torch.from_numpy(self.preparation.with_image(image))[None], self.hook)
+            on_canvas = [(corner + place.corners * size) / canvas for place in places]
+            vectors = [torch.cat(self.summarised(*(one.without(own) for one in layers)), 1) for own in on_canvas]
+            return places[odds.of_features(self.features(torch.cat(vectors)).numpy()).argmin()]
+
+    def _image(self, file: str, steps: list[Transform]) -> np.ndarray:
+        """The image after the user's transforms, as `[bands, height, width]`."""
+        if not steps:
+            return self.preparation.read(file)
+        image = scaled(*decode(file, 3, None, gain=self.gain), 3)
+        return reduce(lambda so_far, step: step(so_far), steps, image).float().numpy()
+
+    def _layers(self, items: Tensor, hook: LayerHook) -> list[Layer]:
+        """The last layer and the middle one."""
+        outputs = self.backbone.run(self.tower, hook, pixel_values=items.flatten(0, 1), output_hidden_states=True)
+        states = outputs.last_hidden_state, outputs.hidden_states[len(outputs.hidden_states) // 2]
+        return [self._laid_out(own, items) for own in states]
+
+    def _laid_out(self, states: Tensor, items: Tensor) -> Layer:
         if states.ndim == 4:
-            return [], F.layer_norm(states.float().movedim(1, 3), states.shape[1:2])
+            return Layer([], F.layer_norm(states.float().movedim(1, 3), states.shape[1:2]))
         states = F.layer_norm(states.float(), states.shape[2:])
         grid = [size // self.patch for size in items.shape[-2:]] if self.patch else [isqrt(states.shape[1])] * 2
-        return [states[:, 0]], states[:, -prod(grid) :].unflatten(1, grid)
+        return Layer([states[:, 0]], states[:, states.shape[1] - grid[0] * grid[1] :].unflatten(1, grid))
 
-    def _canvas(self, aspect: float) -> tuple[int, int]:
-        if self.patch is None:
-            return self.side, self.side
-        stretch = min(SHAPES, key=lambda shape: abs(log(shape / aspect))) ** 0.5
-        return tuple(self.patch * max(1, round(self.side * own / self.patch)) for own in (1 / stretch, stretch))  # type: ignore[return-value]
 
-    def on_canvas(self, image: Tensor) -> Tensor:
-        """The whole image, undistorted and normalised, in the middle of its canvas."""
-        shape, canvas = np.array(image.shape[2:]), np.array(self._canvas(image.shape[3] / image.shape[2]))
-        size = (shape * min(canvas / shape)).round().astype(int).clip(1)
-        image = F.interpolate(image, size.tolist(), mode="bicubic", antialias=True)
-        pixels = self.backbone.pixels or {}
-        mean, std = (
-            torch.tensor(pixels.get(f"image_{name}") or pixels.get(name) or usual).view(-1, 1, 1)
-            for name, usual in IMAGENET.items()
-        )
-        image = (image - mean) / std
-        (top, left), (bottom, right) = ((canvas - size) // 2).tolist(), ((canvas - size + 1) // 2).tolist()
-        return F.pad(image.flip(1) if pixels.get("bgr") else image, [left, right, top, bottom])
+def _ramp(size: int, device: torch.device) -> Tensor:
+    """Weights that rise evenly from -1 to 1, over their number. `linspace` would fix that in an export."""
+    steps = torch.arange(size, device=device)
+    return (2 * steps / steps[-1].clamp(min=1) - 1) / (steps[-1] + 1)
 
 
 def _own_side(pixels: dict[str, Any]) -> int:

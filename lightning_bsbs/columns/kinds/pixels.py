@@ -1,6 +1,6 @@
 """A column of images, as the pixels that a network reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,14 +10,15 @@ from torch import Tensor
 
 from lightning_bsbs.columns.base import Identifying, Standalone
 from lightning_bsbs.columns.context import FitContext
-from lightning_bsbs.columns.exporting import IMAGE, ExportableImage
+from lightning_bsbs.columns.exporting import IMAGE, ScriptedImage
 from lightning_bsbs.errors import require
 from lightning_bsbs.nets.base import Network
 from lightning_bsbs.nets.images import NORMALISATION
+from lightning_bsbs.portable.images import Squares, decode
 from lightning_bsbs.read.copies import copies_in_frame
 from lightning_bsbs.read.datasets import BatchedDataset
 from lightning_bsbs.read.image_dataset import KEPT_BYTES, ImageDataset
-from lightning_bsbs.read.image_files import MOST_SIDE, decode, file_hash, frame_notes, gain_for, gain_notes, inspect
+from lightning_bsbs.read.image_files import MOST_SIDE, file_hash, frame_notes, gain_for, gain_notes, inspect
 from lightning_bsbs.read.image_hashes import originals_in, perceptual_hashes
 from lightning_bsbs.read.image_transforms import build_transforms, storable, transforms_for
 from lightning_bsbs.read.options import COLUMN_OPTIONS, DataOptions
@@ -29,7 +30,7 @@ TINY = 64
 
 
 @dataclass
-class Pixels(Standalone, Identifying, ExportableImage):
+class Pixels(Standalone, Identifying, ScriptedImage):
     """Images of one size, which are decoded batch by batch. Any other columns of their table are not used."""
 
     channels: int
@@ -40,6 +41,7 @@ class Pixels(Standalone, Identifying, ExportableImage):
     """What the values of 16-bit and float images are multiplied by."""
 
     kind, reads = "pixels", "images"
+    preparation_class = Squares
 
     @classmethod
     def of(cls, context: FitContext) -> Self | None:
@@ -102,12 +104,11 @@ class Pixels(Standalone, Identifying, ExportableImage):
     def odd_cells(self, cells: pd.Series, features: np.ndarray, reading: Reading) -> Iterator[str]:
         return iter(frame_notes(cells.to_numpy()))
 
-    @property
-    def input_shape(self) -> Sequence[int]:
-        return self.side, self.side, self.channels
+    def preparation_settings(self) -> dict[str, Any]:
+        return {"channels": self.channels, "side": self.side, "gain": self.gain}
 
-    def trace_images(self, images: Tensor) -> Tensor:
-        return normalised(images)
+    def trace_items(self, items: Tensor) -> Tensor:
+        return normalised(items.permute(0, 3, 1, 2).float() / 255)
 
 
 def normalised(images: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,10 @@ from torch import Tensor
 from lightning_bsbs.columns.base import Column
 from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.embedding import Embedding
+from lightning_bsbs.columns.exporting import ScriptedText
 from lightning_bsbs.columns.kinds.text import Text, text_hashes
 from lightning_bsbs.nets import FeatureBlock
+from lightning_bsbs.portable.tokens import Windows
 from lightning_bsbs.pretrained import Backbone, LayerHook
 from lightning_bsbs.pretrained.language import is_english
 from lightning_bsbs.pretrained.sentences import SentenceSettings
@@ -31,11 +32,12 @@ WINDOW, MOST_TOKENS = 256, 2048
 
 
 @dataclass
-class Sentences(Embedding):
+class Sentences(Embedding, ScriptedText):
     """The encoder's own embedding. A long text is read in windows, spread evenly over it if they are too many."""
 
     kind, tower, chunk = "sentences", "text", 256
     verbatim = True
+    preparation_class, varying = Windows, (0, 1)
 
     @classmethod
     def derive(cls, columns: list[Column], context: FitContext) -> list[Column]:
@@ -68,11 +70,19 @@ class Sentences(Embedding):
         return b"text 1 " + cell.encode()
 
     def blank(self) -> Tensor:
-        return self._windows([])
+        return self.items([""], DataOptions())[0]
 
     def items(self, cells: Sequence[str], options: DataOptions) -> list[Tensor]:
-        texts = [self._settings.prompt + cell for cell in cells]
-        return [self._windows(one.ids) for one in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
+        return list(map(torch.from_numpy, self.preparation(cells)))
+
+    def preparation_settings(self) -> dict[str, Any]:
+        config, longest = self.backbone.config.get("text_config", self.backbone.config), self._settings.longest
+        return {
+            "tokenizer": self.backbone.tokenizer,
+            "prompt": self._settings.prompt,
+            "length": longest or min(WINDOW, config.get("max_position_embeddings", WINDOW + 2) - 2),
+            "count": self.room // (longest or WINDOW),
+        }
 
     def tokens(self, item: Tensor) -> int:
         return item.numel()
@@ -82,47 +92,12 @@ class Sentences(Embedding):
         present, filler = ids >= 0, self.backbone.config.get("pad_token_id") or 0
         outputs = self.backbone.run(self.tower, hook, input_ids=ids.where(present, filler), attention_mask=present)
         states = outputs.last_hidden_state.float().unflatten(0, items.shape[:2])
-        prompt = len(self._frame[0]) + self._length_of(self._settings.prompt) if self._settings.prompt else 0
-        vectors = self._settings.vectors(states, items >= 0, prompt)
+        vectors = self._settings.vectors(states, items >= 0, self.preparation.prompt_tokens)
         return [torch.nn.functional.normalize(vectors) * vectors.shape[1] ** 0.5]
-
-    def _windows(self, ids: list[int]) -> Tensor:
-        """`[windows, length]`, filled up with -1. Each window starts with the prompt, as `ids` does."""
-        (before, after, most), prompt = self._frame, self._length_of(self._settings.prompt.rstrip())
-        before, ids = before + ids[:prompt], ids[prompt:]
-        parts = np.array_split(np.array(ids, np.int64), max(1, ceil(len(ids) / (most - len(before) - len(after)))))
-        kept = min(len(parts), self.room // (self._settings.longest or WINDOW))
-        parts = [parts[at] for at in np.linspace(0, len(parts) - 1, kept).round().astype(int)]
-        length = len(before) + len(parts[0]) + len(after)
-        step = 8 if length <= 64 else 32
-        windows = np.full((len(parts), min(most, step * max(1, ceil(length / step)))), -1)
-        for window, part in zip(windows, parts, strict=True):
-            window[: len(before) + len(part) + len(after)] = [*before, *part, *after]
-        return torch.from_numpy(windows)
-
-    def _length_of(self, text: str) -> int:
-        return len(self._tokenizer.encode(text, add_special_tokens=False)) if text else 0
 
     @cached_property
     def _settings(self) -> SentenceSettings:
         return SentenceSettings(**self.backbone.sentences or {})
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_str(self.backbone.tokenizer or "")
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
-
-    @cached_property
-    def _frame(self) -> tuple[list[int], list[int], int]:
-        """The special tokens before and after a text, and the most tokens in a window."""
-        sample, config = self._tokenizer.encode("a"), self.backbone.config.get("text_config", self.backbone.config)
-        own = [at for at, sequence in enumerate(sample.sequence_ids) if sequence is not None]
-        most = self._settings.longest or min(WINDOW, config.get("max_position_embeddings", WINDOW + 2) - 2)
-        return sample.ids[: own[0]], sample.ids[own[-1] + 1 :], most
 
 
 def _backbone_for(texts: list[pd.Series], context: FitContext) -> Backbone | None:

@@ -1,9 +1,9 @@
 """A column of free text, as n-grams."""
 
 import hashlib
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +11,29 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_bsbs.columns.base import Column, Dense, counted
+from lightning_bsbs.columns.base import Column, Dense, Odds, counted
 from lightning_bsbs.columns.context import FitContext
+from lightning_bsbs.columns.exporting import ScriptedText
 from lightning_bsbs.columns.left_out import left_out
-from lightning_bsbs.columns.projection import Projection, commonest
+from lightning_bsbs.columns.projection import MOST_COLUMNS, WIDTH, Projection, commonest
 from lightning_bsbs.nets.base import FeatureBlock
+from lightning_bsbs.portable.ngrams import Entries, NGrams, count_grams
+from lightning_bsbs.portable.text import MOST_CHARACTERS
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
-from lightning_bsbs.read.text import MOST_CHARACTERS, distinct_texts, is_prose, texts_of, without_each_word
+from lightning_bsbs.read.text import is_prose, pieces_of, texts_of
 from lightning_bsbs.read.values import has_string_dtype, sample
 from lightning_bsbs.support.cache import remember
 
-BUCKETS = 2**19
 FITTED_BYTES, BATCH_BYTES = 2**23, 2**21
+LONG, LONG_WIDTH, LONG_COLUMNS = 1200, 3072, 2**14
+"""Texts with so many n-grams on average keep more directions, since a rare word that decides lies in the weak ones."""
+TRIED_WORDS, NAMED_WORDS = 20, 3
 METHOD = "word and character n-grams"
 
 
 @dataclass
-class Text(Dense):
+class Text(Dense, ScriptedText):
     """TF-IDF of words, pairs of words and runs of up to five characters, projected onto its main directions.
 
     N-grams are known by their hash, so a checkpoint holds no word of the texts.
@@ -42,6 +47,7 @@ class Text(Dense):
 
     kind = "text"
     verbatim = True
+    preparation_class, varying = NGrams, (0,)
 
     @classmethod
     def declared(cls, cells: pd.Series, context: FitContext) -> Column | None:
@@ -64,14 +70,16 @@ class Text(Dense):
         some = shuffled[: 1 + np.searchsorted(np.cumsum(list(map(len, shuffled))), FITTED_BYTES)].tolist()
 
         def learn() -> dict[str, np.ndarray]:
-            counts = _count(some)
-            grams = commonest(counts)
-            rarity = 1 + np.log((1 + len(some)) / (1 + counts[:, grams].getnnz(0))).astype(np.float32)
-            projection = Projection.fit(_weighted(counts, grams, rarity))
+            counts = count_grams(some)
+            found, long = np.bincount(counts.columns, minlength=1), len(counts.rows) > LONG * len(some)
+            grams = commonest(found, LONG_COLUMNS if long else MOST_COLUMNS)
+            rarity = 1 + np.log((1 + len(some)) / (1 + found[grams])).astype(np.float32)
+            matrix = _matrix(NGrams(grams, rarity).weighted(counts), len(some), len(grams))
+            projection = Projection.fit(matrix, LONG_WIDTH if long else WIDTH)
             return {"grams": grams, "rarity": rarity, **{key: own.numpy() for key, own in vars(projection).items()}}
 
         key = hashlib.sha256("\n".join(some).encode()).hexdigest()
-        arrays = remember(f"ngrams-1-{key}", learn) if cache else learn()
+        arrays = remember(f"ngrams-2-{key}", learn) if cache else learn()
         tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
         return cls(name, f"text, as {METHOD}", tensors.pop("grams"), tensors.pop("rarity"), Projection(**tensors))
 
@@ -84,9 +92,11 @@ class Text(Dense):
         return METHOD
 
     def encode(self, cells: pd.Series, options: DataOptions) -> Iterator[np.ndarray]:
-        texts, x = np.array(texts_of(cells), object), np.empty((len(cells), self.width), np.float32)
-        for rows in np.array_split(np.arange(len(x)), min(len(x), 1 + sum(map(len, texts)) // BATCH_BYTES)):
-            x[rows] = self.projection(_weighted(_count(texts[rows].tolist()), self.grams.numpy(), self.rarity.numpy()))
+        texts = texts_of(cells)
+        x = np.empty((len(texts), self.width), np.float32)
+        for rows in _batches(texts):
+            entries = self.preparation.weighted(count_grams(texts[rows]))
+            x[rows] = self.projection(_matrix(entries, len(x[rows]), len(self.grams)))
         yield x
 
     def hashes(self, cells: pd.Series) -> np.ndarray:
@@ -99,9 +109,21 @@ class Text(Dense):
                 f"first in line {cells.index[huge][0]}. The first and the last {MOST_CHARACTERS // 2:,} are read."
             )
 
-    def without_words(self, cell: object) -> tuple[list[str], np.ndarray] | None:
-        texts = without_each_word(cell)
-        return (list(texts), next(self.encode(pd.Series(texts), DataOptions()))) if texts else None
+    def deciding_part(self, cell: Any, odds: Odds) -> str | None:
+        """The words without which the odds fall most. Of many, only those are tried that count most on their own."""
+        pieces = pieces_of(cell)
+        if not (words := list(dict.fromkeys(pieces[1::2]))):
+            return None
+        if len(words) > TRIED_WORDS:
+            words = [words[at] for at in np.argsort(-odds.of_cells(words), kind="stable")[:TRIED_WORDS]]
+        without = odds.of_cells(["".join(piece for piece in pieces if piece != word) for word in words])
+        return f"has {', '.join(_quoted(words[at]) for at in np.argsort(without, kind='stable')[:NAMED_WORDS])}"
+
+    def preparation_settings(self) -> dict[str, Any]:
+        return {"grams": self.grams.tolist(), "rarity": self.rarity.tolist()}
+
+    def trace_items(self, items: Tensor) -> Tensor:
+        return self.projection.of_entries(items[..., 0].long(), items[..., 1])
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"projection": vars(self.projection)}
@@ -119,27 +141,18 @@ def text_hashes(cells: pd.Series) -> np.ndarray:
     return pd.util.hash_array(np.array(texts_of(cells), object), categorize=False).view(np.int64)
 
 
-def _count(texts: Sequence[str]) -> Any:
-    """`[texts, 2 * BUCKETS]`: the n-grams of words, then of characters. Those are counted once for each word."""
+def _batches(texts: Sequence[str]) -> list[slice]:
+    """Runs of the texts, each of about `BATCH_BYTES`."""
+    batches = np.cumsum([len(text) + 1 for text in texts]) // BATCH_BYTES
+    return [slice(*ends) for ends in pairwise([*np.unique(batches, return_index=True)[1], len(texts)])]
+
+
+def _matrix(entries: Entries, *shape: int) -> Any:
     from scipy import sparse
-    from sklearn.feature_extraction.text import HashingVectorizer
 
-    def count(strings: Sequence[str], **options: Any) -> Any:
-        plain = {"norm": None, "alternate_sign": False, "lowercase": False, "dtype": np.float32}
-        return HashingVectorizer(n_features=BUCKETS, **plain, **options).transform(strings)
-
-    texts = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
-    words = [text.split() or [""] for text in texts]
-    codes, distinct = distinct_texts([word for own in words for word in own])
-    uses = sparse.csr_matrix((np.ones(len(codes), np.float32), codes, np.cumsum([0, *map(len, words)])))
-    characters = uses @ count(distinct, analyzer="char_wb", ngram_range=(1, 5))
-    return sparse.hstack([count(texts, ngram_range=(1, 2)), characters], "csr")
+    return sparse.csr_matrix((entries.values, entries.columns, entries.rows.searchsorted(range(shape[0] + 1))), shape)
 
 
-def _weighted(counts: Any, grams: np.ndarray, rarity: np.ndarray) -> Any:
-    """Sublinear TF-IDF. In each text, the words' part and the characters' part have the same length."""
-    matrix = counts[:, grams]
-    matrix.data = (1 + np.log(matrix.data)) * rarity[matrix.indices]
-    part = 2 * np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)) + (grams >= BUCKETS)[matrix.indices]
-    matrix.data /= np.sqrt(2 * np.bincount(part, matrix.data**2))[part]
-    return matrix
+def _quoted(word: str) -> str:
+    """The word in quotes, with unprintable signs spelled out, but for the one that joins emoji."""
+    return repr(word).replace(r"\u200d", "\u200d")

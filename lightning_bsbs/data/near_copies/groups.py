@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.columns.kinds.inspection import photo_column
 from lightning_bsbs.columns.kinds.photo import Photo
 from lightning_bsbs.columns.kinds.text import is_free_text
 from lightning_bsbs.columns.needs import Needs
@@ -129,7 +130,7 @@ def _image_views(table: Table, options: DataOptions, needs: Needs, earlier: Enco
         yield View(own.reshape(len(files), -1), codes, False)
     if needs.reads_photos:
         known = (column for column in (earlier.embeddings if earlier else ()) if isinstance(column, Photo))
-        photo = next(known, None) or Photo.fit(table.frame[table.image_column], options, needs)
+        photo = next(known, None) or photo_column(table.frame[table.image_column], options, needs)
         yield View(next(photo.encode(pd.Series(files), options))[:, : photo.tuned_width], codes, False)
 
 

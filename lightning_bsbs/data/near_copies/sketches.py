@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from lightning_bsbs.read.image_files import decode, scaled
+from lightning_bsbs.portable.images import decode
+from lightning_bsbs.read.image_files import scaled
 
 THUMBNAIL = 16
 BUCKETS, FEWEST_WORDS, END = 256, 5, 1000

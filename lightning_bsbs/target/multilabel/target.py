@@ -12,11 +12,11 @@ import torch
 from lightning_bsbs.ensembles import Ensemble
 from lightning_bsbs.errors import NoEffect, UsageError, listed, require
 from lightning_bsbs.losses import Loss, LossContext
+from lightning_bsbs.portable.text import NULLS
 from lightning_bsbs.read.indicators import UNKNOWN
 from lightning_bsbs.read.layout import name_key
 from lightning_bsbs.read.reading import MAX_CLASSES
 from lightning_bsbs.read.spelling import spelling, spellings
-from lightning_bsbs.read.values import NULLS
 from lightning_bsbs.resampling.specs import Step
 from lightning_bsbs.selection.schedule import Member
 from lightning_bsbs.target.decision import FEWEST_ROWS, Aim, Costs
