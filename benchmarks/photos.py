@@ -1,7 +1,6 @@
 """Long-tailed photos against a linear probe on DINOv2-small: `python -m benchmarks.photos [MODEL ...] [SET ...]`.
 
 Each side is timed as whole programs, from the files to the test images' probabilities, with an empty cache.
-`--again` times a second fit on all of trashnet against the first.
 """
 
 import os
@@ -68,15 +67,17 @@ def baseline(root):
     return time.perf_counter() - start
 
 
-def ours(root, *options):
+def ours(root, *options, earlier=False):
+    command = partial(timed_command, root, earlier=earlier)
     checkpoint = "lightning_logs/version_0/checkpoints/best.ckpt"
-    seconds = timed_command(root, "fit", "--data.path", "train", *options)
-    return seconds + timed_command(root, "predict", "--ckpt_path", checkpoint, "--data.path", "test")
+    seconds = command("fit", "--data.path", "train", *options)
+    return seconds + command("predict", "--ckpt_path", checkpoint, "--data.path", "test")
 
 
 MODELS = {
     "probe": baseline,
     "ours": ours,
+    "earlier": partial(ours, earlier=True),
     "fast": lambda root: ours(root, "--model.effort", "fast"),
     "best": lambda root: ours(root, "--model.effort", "best"),
     "scratch": lambda root: ours(root, "--model.encoder", "none"),
@@ -94,16 +95,12 @@ def run(model, name, seed):
 
 
 def main(arguments):
-    if "--again" in arguments:
-        with tempfile.TemporaryDirectory() as root:
-            unpack(SETS[0], root)
-            return print([round(timed_command(root, "fit", "--data.path", "train")) for _ in range(2)])
     models = [model for model in MODELS if model in arguments] or ["probe", "ours"]
     names = [name for name in SETS if name in arguments] or SETS
     cells = [(model, name, seed) for seed in range(DRAWS) for name in names for model in models]
     results = pd.DataFrame([cell("photos/{}/{}_{}".format(*one), partial(run, *one)) for one in cells])
     table = results.groupby(["set", "model"], sort=False).agg(lambda own: f"{own.mean():.1f} ± {own.std():.1f}")
-    return print(markdown(table))
+    print(markdown(table))
 
 
 if __name__ == "__main__":

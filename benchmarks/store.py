@@ -51,9 +51,13 @@ baseline_cell = cells(BENCHMARKS)
 """For results in which the package has no part, not even by scoring them."""
 
 
-def timed_command(folder, *args):
-    """The seconds that `bsbs` takes, run in this folder with a cache of its own there."""
+def timed_command(folder, *args, earlier=False):
+    """The seconds that `bsbs` takes, run in this folder with a cache of its own there.
+
+    `BSBS_EARLIER` is the `PYTHONPATH` under which the `earlier` release is found.
+    """
     start, env = time.perf_counter(), os.environ | {"BSBS_CACHE": str(Path(folder, "cache"))}
+    env |= {"PYTHONPATH": os.environ["BSBS_EARLIER"]} if earlier else {}
     command = [sys.executable, "-m", "lightning_bsbs", *map(str, args)]
     subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start

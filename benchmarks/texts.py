@@ -1,6 +1,6 @@
 """Tables with free text against tuned TF-IDF: `python -m benchmarks.texts [MODEL ...] [SET ...]`.
 
-With `--whole`, the largest set is trained on all of its training part, once. `--many` times 100,000 short texts.
+Each set is trained on 3,000 rows and on 200. With `--whole`, the largest set is trained on all of its training part, once. `--many` times 100,000 short texts.
 """
 
 import os
@@ -30,7 +30,7 @@ SETS = {  # the target, the texts, and the columns that give the target away or 
     "clothing_reviews": ("Recommended IND", ["Title", "Review Text"], ["Rating", "Positive Feedback Count"]),
 }
 """clothing_reviews is kept out of tuning."""
-LARGEST, SPLITS, MOST_ROWS = "hate_speech", 2, 3000
+LARGEST, SPLITS, MOST_ROWS, FEW_ROWS = "hate_speech", 2, 3000, 200
 
 
 def load(name):
@@ -78,10 +78,15 @@ def run(model, name, seed, most):
     return {"average_precision": score, "cpu_seconds": time.process_time() - start}
 
 
-def result(model, name, seed, whole=False):
-    compute = partial(run, model, name, seed, np.inf if whole else MOST_ROWS)
-    key = f"texts/{model}/{name}_{'whole' if whole else seed}"
-    found = {"set": name, "split": seed, "model": model, **(baseline_cell if model == "TF-IDF" else cell)(key, compute)}
+def result(model, name, seed, most):
+    compute, key = partial(run, model, name, seed, most), f"texts/{model}/{name}_{seed}_{most}"
+    found = {
+        "set": name,
+        "rows": most,
+        "split": seed,
+        "model": model,
+        **(baseline_cell if model == "TF-IDF" else cell)(key, compute),
+    }
     print(found, file=sys.stderr)
     return found
 
@@ -102,12 +107,13 @@ def main(arguments):
         return print(f"{np.median([many() for _ in range(3)]):.0f} s")
     models = [model for model in MODELS if model in arguments] or ["TF-IDF", "ours", "fast"]
     names = [name for name in SETS if name in arguments] or SETS
-    cells = (
-        [(LARGEST, 0, True)] if "--whole" in arguments else [(name, seed) for seed in range(SPLITS) for name in names]
-    )
+    sizes = MOST_ROWS, FEW_ROWS
+    cells = [(name, seed, most) for name in names for seed in range(SPLITS) for most in sizes]
+    cells = [(LARGEST, 0, np.inf)] if "--whole" in arguments else cells
     results = pd.DataFrame([result(model, *one) for one in cells for model in models])
     for figure in ("average_precision", "cpu_seconds"):
-        table = results.pivot_table(figure, "set", "model", sort=False)
+        table = results.pivot_table(figure, "set", ["rows", "model"], sort=False)
+        table.columns = [f"{model}, {rows} rows" for rows, model in table.columns]
         print(f"{figure}\n\n{markdown(pd.concat([table, table.mean().to_frame('mean').T]).round(1))}")
     return None
 
