@@ -1,6 +1,7 @@
 """Tables with free text against tuned TF-IDF: `python -m benchmarks.texts [MODEL ...] [SET ...]`.
 
-Each set is trained on 3,000 rows and on 200. With `--whole`, the largest set is trained on all of its training part, once. `--many` times 100,000 short texts.
+Each set is trained on 3,000 rows and on 200.
+With `--whole`, the largest set is trained on all of its training part, once. `--many` times 100,000 short texts.
 """
 
 import os

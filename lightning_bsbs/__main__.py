@@ -40,14 +40,22 @@ def main(args: list[str] | None = None) -> int:
 def _importing() -> Iterator[None]:
     """A quarter of the time that torch and Lightning take to import goes to searching their modules for garbage."""
     first = "lightning" not in sys.modules
+    if first:
+        atexit.register(_end_quietly)  # before the libraries' handlers, so that it runs after them
     gc.disable()
     try:
         yield
     finally:
         if first:
             gc.freeze()
-            atexit.register(gc.unfreeze)  # extension modules report frozen objects as leaks
         gc.enable()
+
+
+def _end_quietly() -> None:
+    """Extension modules report frozen objects as leaks, and thawing those would add over a second to each command."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _run(args: list[str]) -> int:

@@ -14,7 +14,7 @@ from lightning_bsbs.support.processes import world
 
 FORKS = sys.platform == "linux"
 """Whether loader workers are forked. Python does so only on request."""
-SCORED_ROWS = 8192
+SCORED_ROWS = 20_480
 """Table rows, over all members, in one batch that is only scored."""
 
 

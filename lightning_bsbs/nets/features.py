@@ -117,13 +117,16 @@ class TableFeatures(nn.Module):
             gains[i] = 4 / math.sqrt(len(knots) - 1)
 
 
-def find_spikes(x: Tensor, cardinalities: Sequence[int]) -> list[tuple[int, float]]:
-    """The column and value of each spike in the rows `x`, the most pronounced first."""
+def find_spikes(x: Tensor, cardinalities: Sequence[int], least: float = 0) -> list[tuple[int, float]]:
+    """The column and value of each spike in the rows `x`, the most pronounced first.
+
+    A spike has at `least` so many times the rows of its two neighbours together.
+    """
     found = []
     for i in (i for i, count in enumerate(cardinalities) if count == 0):
         values, counts = x[:, i].unique(return_counts=True)
         padded = nn.functional.pad(counts, (1, 1))
         excess = counts / (1 + padded[:-2] + padded[2:])
-        common = (counts >= 10) & (len(values) > 2)
+        common = (counts >= 10) & (excess >= least) & (len(values) > 2)
         found += [(e, i, value) for e, value in zip(excess[common].tolist(), values[common].tolist(), strict=True)]
     return [(i, value) for _, i, value in sorted(found, reverse=True)]

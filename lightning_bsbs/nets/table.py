@@ -36,6 +36,8 @@ COST_OF_A_LABEL = 4
 """With several labels for a row, the features that cost as much as one label's output, loss and scores."""
 RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
+CLEAR_SPIKE = 2.0
+"""In a long table hundreds of values repeat by chance, and an indicator for each would slow every prediction."""
 ROWS_TO_EQUAL_TEXT = 500
 """With fewer rare rows, a table's other columns start weaker than its texts and images, or they would overfit first."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
@@ -111,9 +113,8 @@ class TableNet(Network):
                 max(chosen["crosses"], 2 * len(summary.training_set.ids)),
             )
         chosen |= {name: value for name, value in vars(self).items() if value is not None}
-        chosen["spikes"] = min(
-            chosen["spikes"], len(find_spikes(summary.x.flatten(1).float(), _cardinalities(summary)))
-        )
+        spikes = find_spikes(summary.x.flatten(1).float(), _cardinalities(summary), CLEAR_SPIKE * summary.thinned)
+        chosen["spikes"] = min(chosen["spikes"], len(spikes))
         return replace(self, **chosen)
 
     def recipe(self, summary: DataSummary) -> Recipe:

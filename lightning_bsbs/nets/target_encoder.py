@@ -57,7 +57,8 @@ class _TrainingRows:
             vars(self).update({name: own.to(folds.device) for name, own in vars(self).items()})
         at = torch.searchsorted(self.row_hashes, row_hashes).clamp(max=len(self.row_hashes) - 1)
         rows = folds[:, None] % len(self.features) * self.features.shape[1] + self.origins[at]
-        return _lookup(self.features.flatten(0, 1), rows, self.row_hashes[at] == row_hashes)
+        known = self.row_hashes[at] == row_hashes
+        return nn.functional.embedding(rows, self.features.flatten(0, 1)).masked_fill_(~known[..., None], 0)
 
 
 class TargetEncoder(nn.Module):
@@ -119,11 +120,11 @@ class TargetEncoder(nn.Module):
         different = min(len(members), math.lcm(len(x), len(self.views)))
         folds = members[:different] % len(self.views)
         if self.training:
-            features = self.rows(self._hash_rows(x).repeat(different // len(x), 1), folds)
+            features = self.rows(self._hash_rows(x).repeat(different // len(x), 1), folds).mT
         else:
-            features = _lookup(self.features, *self._find(self._hash(x, folds))).flatten(2)
-        features = features.to(x.dtype).sub_(self.mean[folds, :, : features.shape[2]])
-        return (features if different == len(members) else features.repeat(len(members) // different, 1, 1)).mT
+            features = self._features_of(self._hash(x, folds))
+        features = features.to(x.dtype).sub_(self.mean[folds, 0, : features.shape[1], None])
+        return features if different == len(members) else features.repeat(len(members) // different, 1, 1)
 
     def fit(self, training_set: TrainingSet, cardinalities: Sequence[int], thinned: bool = False) -> None:
         """Choose each fold's crosses, and count. `thinned` rows are those of a long table, however few."""
@@ -137,7 +138,7 @@ class TargetEncoder(nn.Module):
         inner_folds, long = self._inner_folds(training_set), thinned or len(rows) >= LONG
         for fold in range(folds):
             rows, y = training_set.sample(fold, most)
-            seen = self._view(self._tensor(training_set.x[rows])).T.numpy()
+            seen = self._view(self._tensor(training_set.x[rows])).numpy()
             codes = _worth_crossing(seen, cardinalities, not long)
             if long:
                 codes = {
@@ -168,10 +169,10 @@ class TargetEncoder(nn.Module):
             prior = (amounts.sum(1, keepdims=True) + 1) / (len(rows) + self.classes)
             number = self.views.new_tensor([fold])
             hashed = torch.cat(
-                [self._hash(x[None], number)[0].cpu() for x in self._batches(training_set.x[:real])]
+                [self._hash(x[None], number)[0].cpu() for x in self._batches(training_set.x[:real])], 1
             ).numpy()
             for slot in self.gain[fold].nonzero()[:, 0].tolist():
-                gain, (values, distinct) = float(self.gain[fold, slot]), pd.factorize(hashed[:, slot])
+                gain, (values, distinct) = float(self.gain[fold, slot]), pd.factorize(hashed[slot])
                 sizes = np.bincount(values[rows], minlength=len(distinct))
                 kept = np.argsort(-sizes, kind="stable")[: min(MOST_VALUES, np.count_nonzero(sizes))]
                 counted = amounts * np.isin(values, kept, kind="table")
@@ -217,19 +218,29 @@ class TargetEncoder(nn.Module):
         at = at.clamp(max=last)
         return at.view_as(hashes), (self.hashes.index_select(0, at) == asked).view_as(hashes)
 
+    def _features_of(self, hashes: Tensor) -> Tensor:
+        """The features, `[folds, width, rows]`, of the hashes' values. Those of an unknown one are 0."""
+        at, known = self._find(hashes)
+        width = self.features.shape[1]
+        places = (at * width)[:, :, None] + torch.arange(width, dtype=at.dtype, device=at.device)[:, None]
+        found = self.features.flatten().index_select(0, places.flatten()).view_as(places)
+        return (found.float() * known[:, :, None]).flatten(1, 2)
+
     def _view(self, x: Tensor) -> Tensor:
-        """Each column's exact value as an integer, followed by each column's quartile."""
-        x = x.float()
+        """Each column's exact value as an integer, followed by each column's quartile, as `[..., views, rows]`."""
+        x = x.float().mT.contiguous()
         exact = (x.clamp(-(2**32), 2**32) * 2**30).long()
-        return torch.cat([exact, (x[..., None] > self.quartiles).sum(-1)], -1)
+        return torch.cat([exact, (x[..., None, :] > self.quartiles[..., None]).float().sum(-2).long()], -2)
 
     def _hash(self, x: Tensor, folds: Tensor) -> Tensor:
-        """The hash of each cross's value, `[folds, rows, crosses]`. The folds take the sets of rows in `x` in turn."""
-        views, mixers = self.views[folds, : self.used].flatten(1)[:, None], self.mixers[folds, None, : self.used]
-        seen = self._view(x).expand(len(folds) // len(x), -1, -1, -1).flatten(0, 1)
-        values = seen.gather(2, views.expand(-1, x.shape[1], -1)).unflatten(2, (-1, ORDER))
-        # Term by term, since onnxruntime's sum along an axis does not wrap around.
-        return (sum((values * mixers[..., :ORDER]).unbind(-1), mixers[..., ORDER]) // 2**32).int()
+        """The hash of each cross's value, `[folds, crosses, rows]`. The folds take the sets of rows in `x` in turn."""
+        seen, mixers = self._view(x), self.mixers[folds, : self.used, :, None]
+        starts = torch.arange(len(folds), device=x.device) % len(x) * seen.shape[1]
+        views, total = self.views[folds, : self.used] + starts[:, None, None], mixers[:, :, ORDER]
+        for term in range(ORDER):  # one by one, since onnxruntime's sum along an axis does not wrap around
+            values = seen.flatten(0, 1).index_select(0, views[..., term].flatten()).unflatten(0, views.shape[:2])
+            total = values.mul_(mixers[:, :, term]).add_(total)
+        return (total // 2**32).int()
 
     def _hash_rows(self, x: Tensor) -> Tensor:
         return (x.float().contiguous().view(torch.int32) * self.row_mixers).sum(-1)
@@ -288,11 +299,6 @@ def _encodings(counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
     evidence = np.log((counts / prior + PRIOR_ROWS) / (total + PRIOR_ROWS))
     evidence = evidence[1:] - evidence[0] if len(counts) == 2 else evidence
     return np.column_stack([2 - 2 / np.sqrt(1 + total), *evidence])
-
-
-def _lookup(features: Tensor, at: Tensor, known: Tensor) -> Tensor:
-    """The features at these places, and 0 for what is not known."""
-    return nn.functional.embedding(at, features).masked_fill_(~known[..., None], 0)
 
 
 def _hash_multipliers(*shape: int) -> Tensor:

@@ -19,6 +19,7 @@ from lightning_bsbs.read.frames import as_frame, by_position, from_columns, from
 from lightning_bsbs.read.layout import RawChunks, Verbatim
 from lightning_bsbs.read.reading import AUTOMATIC, FEWEST_CHUNK_ROWS, Reading, check_size, chunk_rows
 from lightning_bsbs.read.values import has_string_dtype
+from lightning_bsbs.support.prefetch import prefetched
 
 LAKEHOUSE_FORMATS = {
     "a Delta": ("_delta_log", "deltalake's DeltaTable(path).to_pandas() or with Spark"),
@@ -74,7 +75,7 @@ def read_chunks(
             raise NoRows(f"The {type(source).__name__} has no rows of data.")
         yield Chunk(frame, 1, True)
         return
-    groups = _gathered(_raw_chunks(Path(source).expanduser(), reading, expect, text, unused))
+    groups = prefetched(_gathered(_raw_chunks(Path(source).expanduser(), reading, expect, text, unused)))
     if not (first := next(groups, None)):
         raise NoRows(f"{source} has no rows of data.")
     # Codes such as 007 may look like numbers in one raw chunk and not in another.

@@ -80,10 +80,10 @@ def read_delimited(path: Path, reading: Reading, expect: Sequence[str], text: Ve
         for _ in range(line - 1):
             stream.readline()
         size = CHUNK_CHARACTERS * min(16, 1 + len(names) // 512)
-        while chunk := rest + (new := stream.read(size)) + stream.readline():
+        while chunk := "".join([rest, new := stream.read(size), stream.readline()]):
             chunk += "" if chunk.endswith("\n") else "\n"
-            frame, lines = _rows(chunk, separator, header, line, numbers, len(new) < size)
-            line, rest = line + lines, "" if lines == chunk.count("\n") else chunk.split("\n", lines)[-1]
+            frame, lines, rest = _rows(chunk, separator, header, line, numbers, len(new) < size)
+            line += lines
             remember_marks(frame, usual, doubted="," if separator == "," else ".,")
             yield tidy(frame, header, verbatim, reading), share()
 
@@ -99,14 +99,14 @@ def opened(path: Path, reading: Reading) -> Iterator[tuple[TextIO, Callable[[], 
 
 def _rows(
     chunk: str, separator: str, header: Header, line: int, numbers: NumberOptions, last: bool
-) -> tuple[pd.DataFrame, int]:
-    """The rows of a chunk that starts on this `line`, and how many lines they take. The last may go on in the next."""
-    names, count = column_names(header.cells), chunk.count("\n")
+) -> tuple[pd.DataFrame, int, str]:
+    """The rows of a chunk that starts on this `line`, how many lines they take, and a last one that goes on later."""
+    names = column_names(header.cells)
     if len(names) > 1 and not re.search(f'{re.escape(separator)} +"', chunk[: 2**16]):
         with suppress(pa.ArrowInvalid):
-            frame = _frame([*_split(chunk, separator, names, one_line=True)], numbers)
-            return frame.set_axis(frame.index + line), count
-    lines, rows = [], []
+            frame = _frame(batches := [*_split(chunk, separator, names, one_line=True)], numbers)
+            return frame.set_axis(frame.index + line), sum(map(len, batches)), ""
+    lines, rows, count = [], [], chunk.count("\n")
     for start, row, outline in _records(chunk, separator):
         if _unclosed(outline) and start > 1 and not last:
             count = start - 1
@@ -115,7 +115,7 @@ def _rows(
             lines.append(line + start - 1)
             rows.append(_fitted_to_header(lines[-1], row, outline, separator, header))
     frame = _frame([*_split("".join(rows), separator, names)], numbers)
-    return frame.set_axis(np.take([*lines, 0], frame.index)), count
+    return frame.set_axis(np.take([*lines, 0], frame.index)), count, chunk.split("\n", count)[-1]
 
 
 def _head(path: Path, reading: Reading) -> str:

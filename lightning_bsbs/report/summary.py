@@ -81,12 +81,13 @@ def differences(
     """
     measure = measure or type(one).score
 
-    def on(rows: np.ndarray) -> pd.Series:
-        return pd.Series(measure(one.take(rows), names)) - pd.Series(measure(other.take(rows), names))
+    def on(rows: np.ndarray) -> dict[str, float]:
+        ours, theirs = (measure(own.take(rows), names) for own in (one, other))
+        return {name: value - theirs.get(name, np.nan) for name, value in ours.items()}
 
     bootstrap = Bootstrap(one)
     resampled = pd.DataFrame(map(on, bootstrap.resamples(RESAMPLES)))
-    found = on(np.arange(len(one.y))).dropna()
+    found = pd.Series(on(np.arange(len(one.y)))).dropna()
     return {name: bootstrap.interval(value, resampled[name].dropna()) for name, value in found.items()}
 
 

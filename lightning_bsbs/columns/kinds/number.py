@@ -174,7 +174,7 @@ def _separators(cells: pd.Series, values: np.ndarray, reading: Reading) -> str:
     of_file = cells.attrs.get("marks", {})
     if mark := reading.decimal or shown_mark(cells) or of_file.get("usual"):
         return ".," if mark == "." else ",."
-    return "." if (values[np.isfinite(values)] % 1).any() else ""
+    return "." if (np.floor(values) < values).any() else ""
 
 
 def _signs(cells: pd.Series) -> str:
