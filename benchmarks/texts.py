@@ -1,4 +1,4 @@
-"""Tables with free text against tuned TF-IDF: `python -m benchmarks.texts [MODEL ...] [SET ...]`.
+"""Tables with free text against tuned TF-IDF: `python -m benchmarks.texts [MODEL ...] [SET ...] [ROWS]`.
 
 Each set is trained on 3,000 rows and on 200.
 With `--whole`, the largest set is trained on all of its training part, once. `--many` times 100,000 short texts.
@@ -31,7 +31,7 @@ SETS = {  # the target, the texts, and the columns that give the target away or 
     "clothing_reviews": ("Recommended IND", ["Title", "Review Text"], ["Rating", "Positive Feedback Count"]),
 }
 """clothing_reviews is kept out of tuning."""
-LARGEST, SPLITS, MOST_ROWS, FEW_ROWS = "hate_speech", 2, 3000, 200
+LARGEST, SPLITS, SIZES = "hate_speech", 2, (3000, 200)
 
 
 def load(name):
@@ -108,7 +108,7 @@ def main(arguments):
         return print(f"{np.median([many() for _ in range(3)]):.0f} s")
     models = [model for model in MODELS if model in arguments] or ["TF-IDF", "ours", "fast"]
     names = [name for name in SETS if name in arguments] or SETS
-    sizes = MOST_ROWS, FEW_ROWS
+    sizes = [rows for rows in SIZES if str(rows) in arguments] or SIZES
     cells = [(name, seed, most) for name in names for seed in range(SPLITS) for most in sizes]
     cells = [(LARGEST, 0, np.inf)] if "--whole" in arguments else cells
     results = pd.DataFrame([result(model, *one) for one in cells for model in models])

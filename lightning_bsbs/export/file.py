@@ -80,7 +80,8 @@ def _made_up(columns: list[Exportable], fitted: FittedData, rows: int, folder: P
     for name in order.keys() & taken:
         raise UsageError(f"The file needs the name {name!r} for itself. Rename that column, and fit again.")
     made_up = [(one, name, values) for one in columns for name, values in one.example_inputs(rng, rows).items()]
-    cells, inputs = {}, {}
+    cells: Cells = {}
+    inputs: Cells = {}
     for column, name, values in sorted(made_up, key=lambda one: order.get(one[1], -1)):
         cells[name] = column.as_cells(values, folder)
         inputs |= (

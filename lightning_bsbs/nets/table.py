@@ -38,7 +38,7 @@ RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
 CLEAR_SPIKE = 2.0
 """In a long table hundreds of values repeat by chance, and an indicator for each would slow every prediction."""
-ROWS_TO_EQUAL_TEXT = 500
+ROWS_TO_EQUAL_TEXT = 2000
 """With fewer rare rows, a table's other columns start weaker than its texts and images, or they would overfit first."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """The rows that the average smaller class needs for screening, and for crosses. Fewer labels would mislead."""
@@ -177,7 +177,7 @@ class TableNet(Network):
             features.fit(summary.x.flatten(1).float())
             features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
             if whole.blocks:
-                features.gain *= np.clip(int(summary.rows - summary.counts.max()) / ROWS_TO_EQUAL_TEXT, 0.15, 1)
+                features.gain *= np.clip(int(summary.rows - summary.counts.max()) / ROWS_TO_EQUAL_TEXT, 0.1, 1)
             net.log_prior[:, 0] = summary.log_prior
         if summary.earlier and target_encoder:
             target_encoder.load_state_dict(_target_encoders_in(summary.earlier)[0].state_dict())

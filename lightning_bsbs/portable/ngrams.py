@@ -51,7 +51,7 @@ def count_grams(texts: Sequence[str]) -> Entries:
     """How often each text has each hash: of words and their pairs, and of runs of characters within a word."""
     texts = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
     keys, counts = np.unique(np.concatenate([_word_keys(texts), _run_keys(texts)]), return_counts=True)
-    return Entries(*np.divmod(keys, 2 * BUCKETS), counts)
+    return Entries(keys // (2 * BUCKETS), keys % (2 * BUCKETS), counts)
 
 
 def _word_keys(texts: list[str]) -> np.ndarray:

@@ -54,8 +54,8 @@ class Inspection(Photo):
     def like(cls, photo: Photo, files: pd.Series, side: int, options: DataOptions) -> Self:
         """The fitted column, with the encoder and the transforms of `photo`."""
         lonely = int(np.clip((side // (photo.patch or COARSEST_PATCH)) ** 2 // 2, 1, LONELY))
-        settings = {one.name: getattr(photo, one.name) for one in fields(photo)} | {"side": side, "lonely": lonely}
-        column = cls(**settings).measured(files, options)
+        settings = {one.name: getattr(photo, one.name) for one in fields(photo)}
+        column = replace(cls(**settings), side=side, lonely=lonely).measured(files, options)
         found = {
             at: one
             for rows, some in column.vectors(_spread(files, FITTED), options)
