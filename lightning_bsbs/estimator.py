@@ -169,6 +169,8 @@ class BSBSClassifier(ClassifierMixin, BaseEstimator):
         y = column_or_1d(y, warn=True)
         if _has_lists(y):
             raise UsageError("y holds lists. Give an indicator matrix, such as MultiLabelBinarizer makes of them.")
+        if y.dtype.kind == "O" and (blank := pd.isna(y)).any():
+            raise UsageError(f"y has no label in row {blank.argmax()}. Leave out the rows without one.")
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:

@@ -82,3 +82,8 @@ def test_rows_of_weight_zero_have_no_say():
     weights = np.arange(400) % 2
     first, second = (quick().fit(x, labels, weights).predict_proba(x) for labels in (y, np.where(weights, y, 1 - y)))
     assert first == pytest.approx(second)
+
+
+def test_a_missing_label_is_named():
+    with pytest.raises(ValueError, match="no label in row 2"):
+        BSBSClassifier().fit(np.eye(4), ["a", "b", None, "a"])

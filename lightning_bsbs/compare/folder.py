@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from lightning_bsbs.compare.cells import FORMAT, cell_file, stored
 from lightning_bsbs.compare.checksums import config_checksum, data_checksum
 from lightning_bsbs.errors import UsageError, require
-from lightning_bsbs.migrations.comparisons import has_same_config, has_same_data
+from lightning_bsbs.migrations.comparisons import READING, has_same_config, has_same_data, has_same_reading
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.atomic import replacing
 
@@ -36,7 +36,8 @@ def claimed(folder: Path, sources: dict[str, Table], config: str, handling: dict
             require(earlier["format"] <= FORMAT, f"The format of {folder}", earlier["format"], "one of this release")
             if is_old := earlier["format"] < 3:
                 same = {"data": has_same_data(earlier, sources), "config": has_same_config(earlier, config)}
-                earlier |= {name: identity[name] for name in same if same[name]}
+                same[READING] = has_same_reading(earlier, handling.get(READING))
+                earlier |= {name: identity[name] for name in identity if same.get(name)}
             if changed := [name for name, value in identity.items() if earlier.get(name) != value]:
                 raise UsageError(
                     f"{folder} holds a comparison, and the {' and the '.join(changed)} changed since. "

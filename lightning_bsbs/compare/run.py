@@ -13,6 +13,7 @@ import torch
 from lightning_bsbs.columns.base import Dense
 from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.encoder import Encoder
+from lightning_bsbs.columns.kinds.inspection import Inspection
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare.cells import CellResult, Stack, stackable, store, stored
 from lightning_bsbs.compare.checksums import config_text
@@ -27,6 +28,7 @@ from lightning_bsbs.data.near_copies.groups import with_near_copies
 from lightning_bsbs.data.sources import mark_copies, read_all, read_held_out, read_labels, sources_of
 from lightning_bsbs.data.time_column import with_time
 from lightning_bsbs.errors import UsageError, require
+from lightning_bsbs.migrations.comparisons import READING
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.table import Table
 from lightning_bsbs.support.console import say
@@ -141,14 +143,15 @@ def compare(
     if table.weights is not None or copies.any():
         handling["treatment of weights and copies"] = "counted"
     if encoded:
-        handling["reading of texts and images"] = encoded
+        handling[READING] = encoded
     study = SharedInputs(sources | {"train": table}, splits, max_epochs, accelerator)
-    resplit = table.times is not None or table.groups is not sources["train"].groups
+    changed = table.times is not None or table.groups is not sources["train"].groups
+    changed |= any(isinstance(column, Inspection) for column in shared.columns)
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         for encoder, own in product(encoders.values(), sources.values()):
             if encoder.embeddings and not remote:  # so that every cell finds its texts and images in the cache
                 encoder.encode(encoder.bind(own, options.reading), options)
-        records = _train(stacks, study, workers, folder / "cells", resplit)
+        records = _train(stacks, study, workers, folder / "cells", changed)
         path = data.get("path")
         title = Path(path).name if isinstance(path, str | os.PathLike) else data.get("dataset") or "your data"
         ranking = write_outputs(folder, title, remedies, records, metric, max_epochs, quick, effort)
@@ -179,9 +182,9 @@ def _quick(model: Options) -> Options:
 
 
 def _train(
-    stacks: list[Stack], study: SharedInputs, workers: Machine | Cluster, folder: Path, resplit: bool
+    stacks: list[Stack], study: SharedInputs, workers: Machine | Cluster, folder: Path, changed: bool
 ) -> list[CellResult]:
-    """The records of all cells, stored or trained now. `resplit` says that cells of format 2 had other splits."""
+    """The records of all cells, stored or trained now. `changed` says that format 2 treated this data otherwise."""
     records: list[CellResult] = []
     bundles: dict[str, list[Stack]] = {}
     for index, stack in enumerate(stacks):
@@ -191,10 +194,10 @@ def _train(
         else:  # stacks with one resampling go to one worker, so that it is computed once
             resampler = stack.remedies[0].data.get("resampler")
             bundles.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
-    if bundles and resplit and any(record["format"] < 3 for record in records):
+    if bundles and changed and any(record["format"] < 3 for record in records):
         raise UsageError(
-            f"The finished cells in {folder.parent} are of a release that split rows in time, or near copies, in "
-            "another way, so new ones cannot be ranked beside them. Name another --output."
+            f"The finished cells in {folder.parent} are of a release that split rows in time or near copies, or read "
+            "photos that look alike, in another way, so new ones cannot be ranked beside them. Name another --output."
         )
     if any(record["format"] == 1 for record in records):
         bundles = {key: [stack.as_in_format_1() for stack in bundle] for key, bundle in bundles.items()}

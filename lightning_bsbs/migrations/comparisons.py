@@ -1,6 +1,7 @@
 """Comparisons of format 1 or 2, whose marker came from `joblib.hash`."""
 
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from joblib.hashing import NumpyHasher
 from lightning_bsbs.read.table import Table
 
 FIELDS = ("origin", "labels", "groups", "times", "weights", "ids", "preset")
+READING = "reading of texts and images"
 PROTOCOLS = (4, 5)
 """joblib pickles a dtype by the default protocol, which is 4 up to Python 3.13, and 5 from 3.14."""
 
@@ -24,6 +26,12 @@ def has_same_data(marker: dict[str, Any], sources: dict[str, Table]) -> bool:
 def has_same_config(marker: dict[str, Any], config: str) -> bool:
     """Whether an old marker is that of a comparison with these options."""
     return marker["config"] == joblib.hash(config)
+
+
+def has_same_reading(marker: dict[str, Any], reading: str | None) -> bool:
+    """Whether an old marker names these encoders. Photos that look alike had a smaller default size then."""
+    size = re.compile(r" at \d+ pixels")
+    return size.sub("", marker.get(READING, "")) == size.sub("", reading or "")
 
 
 def _old_checksum(sources: dict[str, Table], protocol: int) -> str:

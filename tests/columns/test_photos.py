@@ -180,6 +180,22 @@ def test_compare_tries_every_resampler_on_photos():
     assert len(cells) == 6 and not any(cell["error"] for cell in cells)
 
 
+def test_an_earlier_releases_comparison_at_a_smaller_size_opens_but_is_not_added_to():
+    data, settings = (
+        {"path": pictures("photos")},
+        {"grid": {"resampler": ["ROS"]}, "folds": 2, "max_epochs": 1, "jobs": 1},
+    )
+    then = compare(data, "out", **settings)
+    for file in Path("out/cells").glob("*.json"):
+        file.write_text(
+            json.dumps(json.loads(file.read_text().replace("at 196 pixels", "at 98 pixels")) | {"format": 2})
+        )
+    pd.testing.assert_frame_equal(compare(data, "out", **settings), then)
+    next(Path("out/cells").glob("*_0.json")).unlink()
+    with pytest.raises(UsageError, match="photos that look alike"):
+        compare(data, "out", **settings)
+
+
 def test_an_empty_class_folder_is_named(capsys):
     (pictures("photos") / "green").mkdir()
     ImbalancedDataModule("photos").prepare()

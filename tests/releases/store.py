@@ -17,7 +17,9 @@ import pandas as pd
 from lightning_bsbs import load, predict
 from lightning_bsbs.nets.tuned import Tuned
 from tests import encoders
+from tests.history.logs import payments
 from tests.kit import bsbs, fit, latest_run, table
+from tests.tagged import tickets
 
 SMALL = "--model.net TableNet --model.net.hidden [4] --model.net.bins 2 --model.members 5"
 RUNS = {
@@ -37,6 +39,10 @@ RUNS = {
     f"--data.weight share --data.id customer --data.batch_size 16 {SMALL}",
     "listings": "--data.path listings.csv --data.target label --data.image file --model.encoder vision "
     f"--data.image_size 56 {SMALL}",
+    "varied_photos": f"--data.path photos --model.encoder vision --data.image_size 56 {SMALL}",
+    "history": "--data.path payments.csv --data.target fraud --data.time paid --data.entity card --data.delay 2d "
+    f"{SMALL}",
+    "labels": f"--data.path tickets.csv --data.target tags --data.label_separator | {SMALL}",
 }
 GRID = """\
 data: {path: data.csv, target: churn}
@@ -149,20 +155,28 @@ TABLES = {
     "long.csv": lambda: table(1500, shares=(0.96, 0.04)).drop(columns=["customer", "c"]),
     "columns.csv": every_column,
     "listings.csv": listings,
+    "payments.csv": lambda: payments(800, cards=40),
+    "tickets.csv": lambda: tickets(200)[0],
 }
+
+
+def predicted(checkpoint, source):
+    return predict(checkpoint, source, **({"history": "none"} if source == "payments.csv" else {}))
 
 
 def store_run(args, folder):
     source, tuned = args.split()[1], folder.name.startswith("tuned")
     epochs = 1 if folder.name == "tuned" else 2  # fine-tuning has two in all, and one is left to resume
-    run = fit(".", *args.split(), "--trainer.max_epochs", epochs, "--trainer.accelerator", "cpu")
+    # To the tiny encoder, all photos look alike.
+    with mock.patch("lightning_bsbs.columns.kinds.inspection.ALIKE", 2 if folder.name == "varied_photos" else 0):
+        run = fit(".", *args.split(), "--trainer.max_epochs", epochs, "--trainer.accelerator", "cpu")
     assert isinstance(load(run / "checkpoints/best.ckpt").network, Tuned) == tuned
     folder.mkdir()
     for file in ("config.yaml", "checkpoints/last.ckpt"):
         shutil.copy(run / file, folder)
     assert bsbs("validate", "--ckpt_path", folder / "last.ckpt", "--config", folder / "config.yaml") == 0
     shutil.copy(latest_run(".") / "metrics.json", folder)
-    predict(run / "checkpoints/last.ckpt", source).round(6).to_csv(folder / "predictions.csv", index=False)
+    predicted(run / "checkpoints/last.ckpt", source).round(6).to_csv(folder / "predictions.csv", index=False)
 
 
 def store_comparison(release):

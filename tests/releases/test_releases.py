@@ -13,7 +13,7 @@ from lightning_bsbs import predict
 from lightning_bsbs.compare import cells, compare
 from lightning_bsbs.nets import TableNet
 from tests.kit import bsbs, latest_run
-from tests.releases.store import RUNS, as_stored, draw_images
+from tests.releases.store import RUNS, as_stored, draw_images, predicted
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/grid.yaml"))
 
@@ -35,8 +35,8 @@ def stored_with(*runs):
 @stored_with(*RUNS)
 def test_a_checkpoint_predicts_what_it_did(release, run):
     source = yaml.safe_load(Path(run, "config.yaml").read_text())["data"]["path"]
-    then = pd.read_csv(f"{run}/predictions.csv")
-    pd.testing.assert_frame_equal(predict(f"{run}/last.ckpt", source), then, atol=1e-4, check_dtype=False)
+    then = pd.read_csv(f"{run}/predictions.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(predicted(f"{run}/last.ckpt", source), then, atol=1e-4, check_dtype=False)
 
 
 @stored_with(*(run for run in RUNS if run not in ("boosted", "tuned_photos")))  # those have no epoch left
@@ -48,7 +48,7 @@ def test_a_run_goes_on_from_its_config_and_checkpoint(release, run, tmp_path):
     assert now["global_step"] == then["global_step"] * (epochs + 1) / epochs
 
 
-@stored_with("long", "columns", "text", "frozen_photos", "listings")
+@stored_with("long", "columns", "text", "frozen_photos", "listings", "varied_photos", "history", "labels")
 def test_a_checkpoint_finds_the_rows_that_validated_it(release, run, tmp_path):
     assert bsbs("validate", "--ckpt_path", f"{run}/last.ckpt", "--config", f"{run}/config.yaml") == 0
     then, now = (json.loads((folder / "metrics.json").read_text()) for folder in (Path(run), latest_run(tmp_path)))
