@@ -107,17 +107,17 @@ def pixel_input():
 
 
 @pytest.mark.parametrize(
-    ("make", "tuned", "exports"),
+    ("make", "tuned"),
     [
-        pytest.param(table_input, False, True, id="table"),
-        pytest.param(pixel_input, False, True, id="pixels"),
-        pytest.param(photo_input, False, True, id="photos"),
-        pytest.param(text_input, False, False, id="text"),
-        pytest.param(text_input, True, False, id="tuned text"),
-        pytest.param(photo_input, True, False, id="tuned photos"),
+        pytest.param(table_input, False, id="table"),
+        pytest.param(pixel_input, False, id="pixels"),
+        pytest.param(photo_input, False, id="photos"),
+        pytest.param(text_input, False, id="text"),
+        pytest.param(text_input, True, id="tuned text"),
+        pytest.param(photo_input, True, id="tuned photos"),
     ],
 )
-def test_files_fit_resume_predict_and_export(make, tuned, exports, tmp_path, monkeypatch, capsys):
+def test_files_fit_resume_predict_and_export(make, tuned, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)  # the CPU's encoders are the oracle
     monkeypatch.setenv("BSBS_CACHE", "")  # so that each device encodes for itself
     path, *options = make().split()
@@ -132,12 +132,11 @@ def test_files_fit_resume_predict_and_export(make, tuned, exports, tmp_path, mon
     assert same_weights(weights(whole), weights(resumed / "checkpoints/last.ckpt"))
 
     operations.clear()
-    new = "--data.path", path, "--reasons", int(make is table_input)
+    new = "--data.path", path, "--reasons", int(make is not pixel_input)
     assert bsbs("predict", "--ckpt_path", whole, *new, *ON_DEVICE) == 0 and operations
     on_cpu = load(whole).predict(path)
     np.testing.assert_allclose(probabilities(pd.read_csv("predictions.csv")), probabilities(on_cpu), atol=1e-3)
-    if exports:
-        assert_it_exports(whole)
+    assert_it_exports(whole)
 
 
 def fitted(data, model=None, selection=None, callbacks=(), resume=None, **options):
