@@ -52,7 +52,10 @@ def _importing() -> Iterator[None]:
 
 
 def _end_quietly() -> None:
-    """Extension modules report frozen objects as leaks, and thawing those would add over a second to each command."""
+    """Discard what is written to stderr as the interpreter ends.
+
+    Extension modules report frozen objects as leaks then, and thawing those would add over a second to each command.
+    """
     gc.freeze()
     sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

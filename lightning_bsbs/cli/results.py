@@ -24,6 +24,7 @@ from lightning_bsbs.model.explaining import drift_notes
 from lightning_bsbs.model.importance import importance, lone_column
 from lightning_bsbs.model.predictor import Predictor
 from lightning_bsbs.model.unlabelled import is_quick, unlabelled_rows
+from lightning_bsbs.read.options import READING
 from lightning_bsbs.read.output import write_table
 from lightning_bsbs.report.baselines import baselines
 from lightning_bsbs.report.console import SUBGROUP_TABLES, importance_line, labels_table, points_table, summary_table
@@ -233,32 +234,32 @@ class FitResults(Results):
         if any(unusual.values()):
             print(f"Unlike the default, this run has {', '.join(name for name, holds in unusual.items() if holds)}.")
         folder = shlex.quote(str(self.folder))
-        to_rank = self.rank_unlabelled(predictor)
+        own = "" if predictor.architecture()["network"] else f" --config {folder}/config.yaml"
+        saved = shlex.quote(str(best.best)) if isinstance(best, Checkpoints) else None
+        command = saved and f"  bsbs predict{own} --ckpt_path {saved}"
         print(f"report.html, metrics.json and the likely label errors (hard_rows.csv) are in {self.folder}. Next:")
         print(f"  tensorboard --logdir {folder}")
-        if isinstance(best, Checkpoints):
+        if command:
             source = f"--data.dataset {shlex.quote(data.dataset)}" if data.dataset else "--data.path NEW"
             source += " --data.history EARLIER" * prepared.fitted.reads_history
-            own = "" if predictor.architecture()["network"] else f" --config {folder}/config.yaml"
-            command = f"  bsbs predict{own} --ckpt_path {shlex.quote(str(best.best))}"
             print(f"{command} {source} --output predictions.csv")
-            if to_rank:
-                source = f"--data.path {shlex.quote(str(to_rank))}" + " --data.history none" * bool(data.entity)
-                print(f"{command} {source} --unlabelled true --output unlabelled.csv")
+        self.rank_unlabelled(predictor, command)
 
-    def rank_unlabelled(self, predictor: Predictor) -> Any:
-        """Write `unlabelled.csv`, if some rows have no label. Where that would take long, returns their source."""
-        train, source = self.data.prepared.train, sources_of(self.data).get("train")
+    def rank_unlabelled(self, predictor: Predictor, command: str | None) -> None:
+        """Write `unlabelled.csv`, if some rows have no label. Where that would take long, show the command for it."""
+        train, source, options = self.data.prepared.train, sources_of(self.data).get("train"), copy(self.data)
         if not (rows := train.table.count(np.flatnonzero(train.y < 0))):
-            return None
-        if not is_quick(predictor, rows, train.table.count(np.arange(len(train.y)))):
-            return source
-        options = copy(self.data)
+            return
         options.history = options.history or ("none" if options.entity else None)
-        write_table(found := unlabelled_rows(predictor, source, options), self.folder / "unlabelled.csv")
-        name = predictor.target.names[predictor.target.positive]
-        print(f"unlabelled.csv has the {len(found):,} rows without a label, the likeliest to be {name} first.")
-        return None
+        if is_quick(predictor, rows, train.table.count(np.arange(len(train.y)))):
+            write_table(found := unlabelled_rows(predictor, source, options), self.folder / "unlabelled.csv")
+            name = predictor.target.names[predictor.target.positive]
+            print(f"unlabelled.csv has the {len(found):,} rows without a label, the likeliest to be {name} first.")
+        elif command:
+            given = {"path": source} | {name: getattr(options, name) for name in (*READING, "history", "id")}
+            typed = (f"--data.{name} {shlex.quote(str(value))}" for name, value in given.items() if value is not None)
+            print(f"To rank the {rows:,} rows without a label:")
+            print(command, *typed, "--unlabelled true --output unlabelled.csv")
 
     def explain(self, predictor: Predictor) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Write `validation.csv` and `importance.csv`. Returns the operating points and the columns' importance."""

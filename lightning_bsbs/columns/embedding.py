@@ -49,6 +49,8 @@ class Embedding(Dense, Scripted):
 
     tower: ClassVar[str]
     """The part of the encoder that reads it: "text" or "vision"."""
+    cache_suffix: ClassVar[str] = ""
+    """Names a file of its own in the cache, for vectors that are so large that they would crowd out others."""
     chunk: ClassVar[int]
     """The cells to encode between two writes to the cache."""
 
@@ -87,7 +89,7 @@ class Embedding(Dense, Scripted):
 
     @property
     def form(self) -> int:
-        """What the `widths` depend on, beside the encoder."""
+        """A number that differs between columns of one kind and encoder whose `widths` differ."""
         return 1
 
     @property
@@ -150,7 +152,7 @@ class Embedding(Dense, Scripted):
         """Some places among the `values` at a time, with their vectors from the cache, or else from the encoder."""
         model = self.backbone.digest + (self.adapter.digest if self.adapter else "")
         keys = [hashlib.sha256(model.encode() + self.content(cell)).digest() for cell in values]
-        with row_cache(self.backbone.digest[:16], options.cache) as cache:
+        with row_cache(f"{self.backbone.digest[:16]}{self.cache_suffix}", options.cache) as cache:
             missing = []
             for rows in batched(range(len(keys)), 32 * self.chunk, strict=False):
                 found = cache.get([keys[at] for at in rows])
@@ -168,7 +170,7 @@ class Embedding(Dense, Scripted):
         return self.features(torch.cat(self.pool(items, self.hook), 1))
 
     def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
-        """The `usual` features are the frozen encoder's, so they say nothing of those under an adapter."""
+        # The `usual` features are the frozen encoder's, so they say nothing of those under an adapter.
         return None if self.adapter else super().drift(new, usual)
 
     def state_dict(self) -> dict[str, Any]:

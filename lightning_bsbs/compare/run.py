@@ -13,7 +13,6 @@ import torch
 from lightning_bsbs.columns.base import Dense
 from lightning_bsbs.columns.context import FitContext
 from lightning_bsbs.columns.encoder import Encoder
-from lightning_bsbs.columns.kinds.inspection import Inspection
 from lightning_bsbs.columns.needs import Needs
 from lightning_bsbs.compare.cells import CellResult, Stack, stackable, store, stored
 from lightning_bsbs.compare.checksums import config_text
@@ -145,8 +144,7 @@ def compare(
     if encoded:
         handling[READING] = encoded
     study = SharedInputs(sources | {"train": table}, splits, max_epochs, accelerator)
-    changed = table.times is not None or table.groups is not sources["train"].groups
-    changed |= any(isinstance(column, Inspection) for column in shared.columns)
+    changed = bool(encoded) or table.times is not None or table.groups is not sources["train"].groups
     with claimed(folder, sources, config_text(asked, folds, list(seeds), max_epochs), handling):
         for encoder, own in product(encoders.values(), sources.values()):
             if encoder.embeddings and not remote:  # so that every cell finds its texts and images in the cache
@@ -196,8 +194,8 @@ def _train(
             bundles.setdefault(repr((resampler, stack.fold, stack.seed) if resampler else index), []).append(stack)
     if bundles and changed and any(record["format"] < 3 for record in records):
         raise UsageError(
-            f"The finished cells in {folder.parent} are of a release that split rows in time or near copies, or read "
-            "photos that look alike, in another way, so new ones cannot be ranked beside them. Name another --output."
+            f"The finished cells in {folder.parent} are of a release that treated rows in time, texts and photos in "
+            "another way, so new ones cannot be ranked beside them. Name another --output."
         )
     if any(record["format"] == 1 for record in records):
         bundles = {key: [stack.as_in_format_1() for stack in bundle] for key, bundle in bundles.items()}

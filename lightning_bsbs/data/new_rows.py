@@ -67,19 +67,19 @@ def row_chunks(
 
 
 def _without_labels(table: Table, fitted: FittedData) -> Table:
-    if table.labels is None:
-        return table
     return table.take(np.flatnonzero(fitted.target.classes_of(fitted.target.encode(table.target_values())) < 0))
 
 
 def _tables(
-    source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str, any_labels: bool
+    source: Any, fitted: FittedData, options: DataOptions, labelled: bool, label: str, only_unlabelled: bool
 ) -> Iterator[Table]:
     """The source in chunks that are small enough to encode. Images, and texts with their tokens, come whole."""
+    needed: tuple[str, ...]
     wanted: tuple[str, ...]
     needed, wanted = (("target", "image"), ("group", "weight", "time")) if labelled else (("image",), ("id",))
     plan = fitted.history
-    wanted += ("target",) * bool(any_labels or (plan and plan.reads_labels))
+    needed += ("target",) * only_unlabelled
+    wanted += ("target",) * bool(plan and plan.reads_labels)
     roles = {role: name for role, name in (fitted.roles | options.roles).items() if role in needed + wanted}
     required = {role: name for role, name in roles.items() if role in needed or name != fitted.roles.get(role)}
     encoder, carry = fitted.encoder, options.slices if labelled else options.carry
@@ -99,7 +99,9 @@ def _tables(
         yield from map(table.take, np.array_split(np.arange(len(table)), pieces)) if pieces > 1 else [table]
 
 
-def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOptions, labelled: bool, cells: bool) -> Rows:
+def _encoded(
+    table: Table, fitted: FittedData, bound: Bound, options: DataOptions, labelled: bool, only_unlabelled: bool
+) -> Rows:
     encoder, target = fitted.encoder, fitted.target
     values = table.target_values() if labelled and target.names else None
     if not labelled:
@@ -112,7 +114,7 @@ def _encoded(table: Table, fitted: FittedData, bound: Bound, options: DataOption
         rows.hashed(bound) if labelled else rows,
         notes=(*rows.notes, *passed_over, *empty_column_notes(encoder, bound, rows.features)),
         mix=None if options.mix is None else target.shares(options.mix),
-        cells=encoder.source_cells(bound) if cells or options.reasons else None,
+        cells=encoder.source_cells(bound) if only_unlabelled or options.reasons else None,
     )
 
 

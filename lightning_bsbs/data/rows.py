@@ -214,11 +214,11 @@ class Rows:
         truth = Truth(self.y, weights, self.table.groups, self.new, self.indicators).take(self.order)
         return truth if self.mix is None else truth.at_mix(self.mix)
 
-    def whereabouts(self, rows: np.ndarray, target: Target) -> pd.DataFrame:
-        """Where the user finds these rows, their labels, and any weights."""
+    def whereabouts(self, rows: np.ndarray, target: Target | None = None) -> pd.DataFrame:
+        """Where the user finds these rows, their labels if the `target` is given, and any weights."""
         origin, ids = self.table.origin, self.table.ids
         columns = {origin.name: origin.iloc[rows].array} | ({} if ids is None else {"id": ids.iloc[rows].array})
-        columns["label"] = target.spelled_labels(self.labels[rows])
+        columns |= {} if target is None else {"label": target.spelled_labels(self.labels[rows])}
         return pd.DataFrame(columns | ({} if self.table.weights is None else {"weight": self.table.weights[rows]}))
 
     def checksum(self, rows: slice | np.ndarray = slice(None)) -> int:

@@ -14,6 +14,7 @@ def usual_rows(part: Rows) -> np.ndarray:
         return np.zeros((0, 0), np.float32)
     rng = np.random.default_rng(0)
     size = int(np.clip(MOST_CELLS // part.matrix.shape[1], 32, MOST_ROWS))
+    size = min(size, len(part.order)) if width else size  # drift tells by their number how certain the mean is
     usual = part.matrix[part.order[part.truth().drawn(size, rng)]].astype(np.float32)
     for places in sources.values():
         usual[:, places] = rng.permutation(usual[:, places])

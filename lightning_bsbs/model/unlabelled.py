@@ -20,8 +20,7 @@ def unlabelled_rows(predictor: Predictor, source: Any, options: DataOptions) -> 
     frames, target = [], predictor.target
     fitted = predictor.for_new_rows().known_data
     for part in row_chunks(source, fitted, options, labelled=False, label="Ranking", only_unlabelled=True):
-        frame = part.whereabouts(part.order, target).drop(columns="label")
-        frame = frame.join(target.spelled(predictor.assess(part)).drop(columns="prediction"))
+        frame = part.whereabouts(part.order).join(target.spelled(predictor.assess(part)).drop(columns="prediction"))
         carried = {} if part.table.carried is None else dict(part.table.carried.items())
         cells = {name: own.array for name, own in ((part.cells or {}) | carried).items() if isinstance(own, pd.Series)}
         frames.append(frame.assign(**{name: own for name, own in cells.items() if name not in frame}))

@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -168,6 +169,10 @@ class Network(ABC):
     def recipe(self, summary: DataSummary) -> Recipe:
         """The defaults with which this network trains on such data."""
         return Recipe()
+
+    def second_kind(self, members: int) -> np.ndarray | None:
+        """Where the members are of two kinds, whose shares validation is to choose, a mask of the second."""
+        return None
 
     def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
         """The arguments of the members' `forward` for a training batch `x`, which was `unnoised` before its noise."""

@@ -21,9 +21,9 @@ class Softmax:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
 
-    def pooled(self, logits: Tensor) -> Tensor:
+    def pooled(self, logits: Tensor, log_weights: Tensor) -> Tensor:
         """The logits of several members together, which lie along the first axis."""
-        return logits.log_softmax(-1).logsumexp(0)
+        return (logits.log_softmax(-1) + log_weights).logsumexp(0)
 
 
 class Sigmoid(Softmax):
@@ -41,8 +41,8 @@ class Sigmoid(Softmax):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def pooled(self, logits: Tensor) -> Tensor:
-        return logits.mean(0)
+    def pooled(self, logits: Tensor, log_weights: Tensor) -> Tensor:
+        return (logits * log_weights.exp()).mean(0)
 
 
 LINKS = {"softmax": Softmax(), "sigmoid": Sigmoid()}

@@ -38,8 +38,9 @@ RARE_ROWS_TO_A_CATEGORY = 50
 """The rare-class rows that a long table needs for each embedded category. An embedding would memorise fewer."""
 CLEAR_SPIKE = 2.0
 """In a long table hundreds of values repeat by chance, and an indicator for each would slow every prediction."""
-ROWS_TO_EQUAL_TEXT = 2000
-"""With fewer rare rows, a table's other columns start weaker than its texts and images, or they would overfit first."""
+ROWS_TO_EQUAL_TEXT, MUTED = 2000, 0.1
+"""With fewer rare rows, a weak column can overfit before the texts beside it are learnt. So half of the members
+scale all such columns by `MUTED`, and are nearly linear models of the texts. Validation weighs the halves."""
 ROWS_TO_SCREEN, ROWS_TO_CROSS = 50, 100
 """The rows that the average smaller class needs for screening, and for crosses. Fewer labels would mislead."""
 
@@ -60,6 +61,7 @@ class TableNet(Network):
         ids: The columns of repeating IDs. They get class counts only, so that a new ID says nothing.
         column_dropout: The chance that a column of a training row gets its mean in place of its value.
         noise: The spread of the training noise on the features of texts and images, relative to their own.
+        muted: Whether every second five of the members all but ignore the columns beside texts and images.
     """
 
     effort: Effort = "normal"
@@ -73,6 +75,7 @@ class TableNet(Network):
     ids: list[int] | None = None
     column_dropout: float | None = None
     noise: float | None = None
+    muted: bool | None = None
 
     reads_codes = repeats_rows = True
     folds = FOLDS
@@ -83,7 +86,7 @@ class TableNet(Network):
         require(0 <= (self.column_dropout or 0) < 1, "column_dropout", self.column_dropout, "at least 0 and below 1")
 
     def settled(self, summary: DataSummary) -> TableNet:
-        summary = summary.without_blocks()
+        beside_text, summary = bool(summary.blocks), summary.without_blocks()
         assert summary.x is not None and summary.counts is not None
         counts, rows, numbers = summary.counts[summary.counts > 0], summary.rows, _cardinalities(summary).count(0)
         large, scarce = rows >= LARGE, counts.min() < 500
@@ -101,6 +104,7 @@ class TableNet(Network):
             "dropout": 0.3 if scarce else 0.1,
             "crosses": min(_affordable_crosses(summary), rare // 12) if rare >= ROWS_TO_CROSS else 0,
             "screening": rare >= ROWS_TO_SCREEN,
+            "muted": beside_text and 0 < rare < ROWS_TO_EQUAL_TEXT,
         }
         if summary.link == "sigmoid":
             chosen |= _for_several_labels(summary, large)
@@ -142,7 +146,7 @@ class TableNet(Network):
             epochs = every * math.ceil(min(epochs, 30) / every)
         sifts = batch_size == 1024 and cardinalities.count(0) >= MANY_NUMBERS
         return Recipe(
-            members=FOLDS * max(1, min(most, int(affordable / epochs + 0.25))),
+            members=FOLDS * max(1 + bool(self.muted), min(most, int(affordable / epochs + 0.25))),
             batch_size=batch_size,
             lr=FAST_RATE if sifts else RATE,
             betas=(0.9, 0.95),
@@ -153,6 +157,9 @@ class TableNet(Network):
             validate_every=every,
             rule="Shuffle",
         )
+
+    def second_kind(self, members: int) -> np.ndarray | None:
+        return _is_muted(np.arange(members)) if self.muted and members > FOLDS else None
 
     def training_inputs(self, x: Tensor, unnoised: Tensor) -> tuple[Any, ...]:
         return x, 1, unnoised
@@ -176,8 +183,6 @@ class TableNet(Network):
         if summary.x is not None and summary.counts is not None:
             features.fit(summary.x.flatten(1).float())
             features.gain[torch.isin(features.column, torch.tensor(self.ids or [], dtype=torch.long))] = 0
-            if whole.blocks:
-                features.gain *= np.clip(int(summary.rows - summary.counts.max()) / ROWS_TO_EQUAL_TEXT, 0.1, 1)
             net.log_prior[:, 0] = summary.log_prior
         if summary.earlier and target_encoder:
             target_encoder.load_state_dict(_target_encoders_in(summary.earlier)[0].state_dict())
@@ -185,6 +190,8 @@ class TableNet(Network):
             target_encoder.fit(summary.training_set, cardinalities, summary.thinned)
         if summary.training_set and self.screening:
             net.screen(column_evidence(summary.training_set, cardinalities))
+        if self.muted and net.relevance is not None:
+            net.relevance[_is_muted(torch.tensor(seeds) - seeds[0])] *= MUTED
         return net
 
 
@@ -193,12 +200,16 @@ def _for_several_labels(summary: DataSummary, large: bool) -> dict[str, Any]:
 
     Screening and crosses go by a row's one class, which says too little of what each label needs.
     """
-    chosen: dict[str, Any] = {"screening": False, "crosses": 0}
+    chosen: dict[str, Any] = {"screening": False, "crosses": 0, "muted": False}
     chosen["noise"] = max(NOISE, min(1.7, 15 / summary.rows**0.25))
     if not large and (columns := len(_cardinalities(summary))):
         chosen |= {"hidden": [192, 128], "column_dropout": min(0.5, columns / 200)}
         chosen |= {"bins": 1} if _cardinalities(summary).count(0) > 256 else {}
     return chosen
+
+
+def _is_muted(numbers: Any) -> Any:
+    return numbers // FOLDS % 2 == 1
 
 
 def _target_encoders_in(net: nn.Module) -> list[TargetEncoder]:
@@ -263,7 +274,9 @@ class TableMembers(nn.Module):
         # A cubed scale lets a few features take over, as a tree's splits do; a plain one keeps many weak ones.
         sparse = torch.tensor([seed // FOLDS % 2 == 0 for seed in seeds])
         self.register_buffer("power", torch.where(sparse, 3.0, 1.0).view(-1, 1, 1))
-        self.register_buffer("relevance", torch.ones(members, 1, inputs) if settings.screening else None)
+        self.register_buffer(
+            "relevance", torch.ones(members, 1, inputs) if settings.screening or settings.muted else None
+        )
         self.register_buffer("number", torch.arange(members), persistent=False)
         self.weights = nn.ParameterList(normal(after, before) for before, after in pairwise([inputs, *hidden]))
         self.biases = nn.ParameterList(0.3 * normal(width, 1) for width in hidden)

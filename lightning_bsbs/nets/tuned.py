@@ -83,6 +83,7 @@ class TunedMembers(nn.Module):
     offset: Tensor
     scale: Tensor
     bias: Tensor
+    log_weights: Tensor
 
     def __init__(
         self,
@@ -100,6 +101,7 @@ class TunedMembers(nn.Module):
         self.register_buffer("offset", torch.zeros(members, 1, summary.classes))
         self.register_buffer("scale", torch.ones(self.link.scale_shape(summary.classes)))
         self.register_buffer("bias", torch.zeros(summary.classes))
+        self.register_buffer("log_weights", torch.zeros(members, 1, 1), persistent=bool(merged))
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -119,7 +121,8 @@ class TunedMembers(nn.Module):
                 features[:, start : start + width] = column.features(self._vectors(column, items, repeats))[:, :width]
         per_fold = len(self.offset) // self.folds
         logits = self.frozen(features, per_fold).unflatten(0, (len(self.offset), -1)) + self.offset
-        return self.link.pooled(logits.reshape(per_fold, -1, logits.shape[2])) * self.scale + self.bias
+        logits, log_weights = (own.unflatten(0, (per_fold, -1)) for own in (logits, self.log_weights))
+        return self.link.pooled(logits, log_weights).flatten(0, 1) * self.scale + self.bias
 
     def _vectors(self, column: Any, items: list[Tensor], repeats: int) -> Tensor:
         """The vectors for each fold in turn. Rows that go to all folds are new ones."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from lightning_bsbs.portable.text import distinct_texts, text_of
 
 BUCKETS = 2**19
 """The hashes of words and their pairs lie below this, and those of runs of characters in as many above it."""
-LONGEST_RUN = 5
+LONGEST_RUN, COUNTED_AT_ONCE = 5, 2**19
 WORD = re.compile(r"\w\w+")
 
 
@@ -49,9 +50,18 @@ class NGrams:
 
 def count_grams(texts: Sequence[str]) -> Entries:
     """How often each text has each hash: of words and their pairs, and of runs of characters within a word."""
-    texts = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
-    keys, counts = np.unique(np.concatenate([_word_keys(texts), _run_keys(texts)]), return_counts=True)
-    return Entries(keys // (2 * BUCKETS), keys % (2 * BUCKETS), counts)
+    parts = []
+    for some in batches_of(texts, COUNTED_AT_ONCE):
+        folded = [unicodedata.normalize("NFKC", text).casefold() for text in texts[some]]
+        keys, counts = np.unique(np.concatenate([_word_keys(folded), _run_keys(folded)]), return_counts=True)
+        parts.append(np.array([some.start + keys // (2 * BUCKETS), keys % (2 * BUCKETS), counts], np.int32))
+    return Entries(*np.concatenate(parts, 1))
+
+
+def batches_of(texts: Sequence[str], characters: int) -> list[slice]:
+    """Runs of the texts, each of about so many characters."""
+    batches = np.cumsum([len(text) + 1 for text in texts]) // characters
+    return [slice(*ends) for ends in pairwise([*np.unique(batches, return_index=True)[1], len(texts)])]
 
 
 def _word_keys(texts: list[str]) -> np.ndarray:

@@ -23,7 +23,7 @@ class Adapters(nn.Module):
     """Each member's low-rank (LoRA) change to the linear layers within `layers[first:]`. It starts at zero."""
 
     def __init__(self, layers: Sequence[nn.Module], first: int, seeds: Sequence[int], read: Sequence[int] = ()) -> None:
-        """The outputs of the layers whose numbers are in `read` are used beside the last one's."""
+        """Start each member's adapters from its seed. `read` numbers the inner layers whose outputs are used too."""
         super().__init__()
         self.recorded = {first - 1, *(number for number in read if number < first)}
         self.first, self.down, self.up = first, nn.ParameterDict(), nn.ParameterDict()

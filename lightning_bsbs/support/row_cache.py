@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from lightning_bsbs.support.cache import MAX_BYTES, cache_dir
 
-MEMORY_BYTES = 2**28
+MEMORY_BYTES = 2**29
 
 
 class RowCache:
@@ -30,7 +30,7 @@ class RowCache:
             return {key: self._kept[key] for key in keys if key in self._kept}
 
     def put(self, vectors: dict[bytes, np.ndarray]) -> None:
-        """Cache the vectors, and forget the oldest ones if there are then too large."""
+        """Cache the vectors, and forget the oldest ones once they take too much memory."""
         with self._lock:
             new = {key: vector.copy() for key, vector in vectors.items() if key not in self._kept}
             self._kept.update(new)

@@ -16,6 +16,7 @@ from lightning_bsbs.target.truth import Truth, rarest
 
 FLOOR = -1e4
 """The lowest log probability."""
+BLENDS = (0.5, 0.25, 0.75, 0.02, 0.98)
 MOST_HELD = 400_000
 """The most held-out log probabilities that a checkpoint keeps."""
 
@@ -51,6 +52,10 @@ class Calibrator:
     """The validation rows that it was tuned on, or a weighted sample of them."""
     refits: int = 0
     """For rows in time, how many of the last folds train on all rows. They alone are asked about new rows."""
+    second_kind: np.ndarray | None = None
+    """Where the members are of two kinds, a mask of the second."""
+    blend: float = 0.5
+    """How much say the second kind has."""
 
     def unfitted(self) -> Calibrator:
         """A calibrator with the same aim and folds, for other logits."""
@@ -95,7 +100,8 @@ class Calibrator:
     ) -> tuple[Self, Outcome]:
         """A copy fitted on validation rows, and its outcome on them. Absent classes keep their `real` share."""
         calibrator = replace(self, positive=self._positive(truth.y, logits.shape[2]), shift=_zero())
-        by_fold, mix = self._out_of_fold(logits, layout), truth.prior(logits.shape[2])
+        calibrator = calibrator._blended(logits, truth, layout)
+        by_fold, mix = calibrator._out_of_fold(logits, layout), truth.prior(logits.shape[2])
         if self.calibrate:
             scale, bias = fit_calibration(by_fold, truth, mix if real is None else real)
             calibrator = replace(calibrator, scale=scale, bias=bias, prior=mix)
@@ -136,6 +142,14 @@ class Calibrator:
         """Whether both calibrators have the same aim, costs and `calibrate` setting."""
         same = (self.aim, self.calibrate) == (other.aim, other.calibrate)
         return same and np.array_equal(self.costs, other.costs)
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        """The log of each member's weight, as `[members, 1, 1]`. Those of a fold's members have a mean of 1."""
+        if self.second_kind is None:
+            return _zero()
+        weights = np.where(self.second_kind, self.blend, 1 - self.blend).reshape(-1, self.folds)
+        return np.log(weights / weights.mean(0)).reshape(-1, 1, 1)
 
     @property
     def threshold(self) -> float | None:
@@ -180,7 +194,18 @@ class Calibrator:
     def _by_fold(self, logits: Tensor) -> Tensor:
         """The log probabilities of each fold's members together, `[folds, rows, classes]`."""
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return _log_mean((logits + logits.new_tensor(self.offset)).log_softmax(-1).unflatten(0, (-1, self.folds)))
+        log_probs = (logits + logits.new_tensor(self.offset)).log_softmax(-1)
+        log_probs = log_probs if self.second_kind is None else log_probs + logits.new_tensor(self.log_weights)
+        return _log_mean(log_probs.unflatten(0, (-1, self.folds)))
+
+    def _blended(self, logits: Tensor, truth: Truth, layout: np.ndarray | None) -> Self:
+        """A copy with the `blend` whose held-out probabilities are nearest to the truth."""
+
+        def brier(calibrator: Calibrator) -> float:
+            chances = np.exp(calibrator._out_of_fold(logits, layout))
+            return truth.weights @ (np.square(chances).sum(1) - 2 * chances[np.arange(len(chances)), truth.y])
+
+        return self if self.second_kind is None else min((replace(self, blend=own) for own in BLENDS), key=brier)
 
     def _out_of_fold(self, logits: Tensor, layout: np.ndarray | None) -> np.ndarray:
         by_fold = finite(self._by_fold(logits))

@@ -67,6 +67,7 @@ def assemble(
         counts, label_counts = (torch.from_numpy(own.mean(0)) for own in (counts, pools.label_counts(prepared, counts)))
         summary = replace(summary, counts=counts, label_counts=label_counts)
         net = wrapped(network.members(summary, [member.seed for member in sampler.members]), *sizes)
+        calibrator = replace(calibrator, second_kind=network.second_kind(recipe.members))
         predictor = Predictor(net, network, summary, calibrator, prepared.fitted, *sizes)
     sampler.probe = partial(probe, predictor, rows)
     stretch = max(1, round(max(map(len, prepared.training)) / pools.length))

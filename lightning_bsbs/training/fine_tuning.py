@@ -44,7 +44,7 @@ def tunable(frozen: Predictor, on_gpu: bool) -> Predictor:
     net = network.members(summary, [fitted.record.seed + fold for fold in range(calibrator.folds)])
     assert isinstance(net, TunedMembers)
     net.frozen.load_state_dict(frozen.net.state_dict())
-    for name in ("offset", "scale", "bias"):
+    for name in ("offset", "scale", "bias", "log_weights"):
         getattr(net, name).copy_(torch.as_tensor(getattr(calibrator, name)))
     return Predictor(net, network, summary, calibrator.unfitted(), replace(fitted, encoder=encoder), calibrator.folds)
 

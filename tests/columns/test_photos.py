@@ -192,7 +192,7 @@ def test_an_earlier_releases_comparison_at_a_smaller_size_opens_but_is_not_added
         )
     pd.testing.assert_frame_equal(compare(data, "out", **settings), then)
     next(Path("out/cells").glob("*_0.json")).unlink()
-    with pytest.raises(UsageError, match="photos that look alike"):
+    with pytest.raises(UsageError, match="in another way"):
         compare(data, "out", **settings)
 
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import nn
 
 from lightning_bsbs import BSBSClassifier, ImbalancedClassifier, ImbalancedDataModule
@@ -277,3 +277,12 @@ def test_the_estimator_takes_a_sparse_matrix(columns):
     assert roc_auc_score(frame.label[300:], model.predict_proba(x[300:])[:, 1]) > 0.97
     with pytest.raises(ValueError, match="features"):
         model.predict(x[:, 1:])
+
+
+def test_a_text_that_says_nothing_costs_a_tables_columns_little():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 6)), columns=list("abcdef"))
+    y, scores = (abs(x.a) > 1.9) | ((x.b > 1) & (x.c > 1)), []
+    for own in (x, x.assign(note=messages(3000).message)):
+        model = BSBSClassifier(encoder="none" if "note" in own else None, random_state=0).fit(own[:1000], y[:1000])
+        scores.append(average_precision_score(y[1000:], model.predict_proba(own[1000:])[:, 1]))
+    assert scores[1] > scores[0] - 0.05

@@ -67,3 +67,14 @@ def test_photos_beside_the_class_folders_are_ranked(tmp_path, capsys):
         file.rename(f"photos/{file.name}")
     found = pd.read_csv(fit(tmp_path, "--data.path", "photos", "--trainer.max_epochs", 10) / "unlabelled.csv")
     assert found.file.str.contains("photos/red").tolist() == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("target", ["t", "[t, u]"])
+def test_a_row_of_totals_is_not_ranked_under_either_kind_of_target(tmp_path, target):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(5, 1, (200, 3)).round(3), columns=list("abc"))
+    frame = frame.assign(t=(frame.a > 5.5) * 1.0, u=(frame.b > 5.5) * 1.0)
+    frame.loc[3:8, ["t", "u"]] = np.nan
+    frame.loc[200] = frame.sum().round(3)
+    frame.to_csv("data.csv", index=False)
+    run = fit(tmp_path, "--data.path", "data.csv", "--data.target", target, "--trainer.max_epochs", 1)
+    assert sorted(pd.read_csv(run / "unlabelled.csv").line) == list(range(5, 11))

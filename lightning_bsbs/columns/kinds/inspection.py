@@ -23,6 +23,8 @@ LARGEST = {"fast": 0, "normal": 294, "best": 392}
 MOST_ENLARGED = 5000
 """The most photos that a CPU encodes at more than the usual size."""
 LONELY, NEIGHBOURS, COARSEST_PATCH = 48, 8, 32
+LAYERS, EXTREMES = 2, 4
+"""A vector has the parts of a `Photo`, then each layer's maximum and minimum, then each layer's lonely patches."""
 FITTED, RIDGE = 128, 0.1
 SHARPNESS = (3.0, 10.0)
 """The powers of their distance by which patches are weighted: for a dozen of them, and for the few farthest."""
@@ -43,6 +45,7 @@ class Inspection(Photo):
     """For each layer, the map after which a patch's length is its Mahalanobis distance from them."""
 
     kind, called = "inspection", "images that look alike, read for small details"
+    cache_suffix = "-details"
 
     @classmethod
     def derive(cls, columns: list[Column], context: FitContext) -> list[Column]:
@@ -52,7 +55,7 @@ class Inspection(Photo):
 
     @classmethod
     def like(cls, photo: Photo, files: pd.Series, side: int, options: DataOptions) -> Self:
-        """The fitted column, with the encoder and the transforms of `photo`."""
+        """Fit a column to the files at this `side`, with the encoder and transforms that `photo` has."""
         lonely = int(np.clip((side // (photo.patch or COARSEST_PATCH)) ** 2 // 2, 1, LONELY))
         settings = {one.name: getattr(photo, one.name) for one in fields(photo)}
         column = replace(cls(**settings), side=side, lonely=lonely).measured(files, options)
@@ -73,14 +76,17 @@ class Inspection(Photo):
 
     @property
     def whole_parts(self) -> int:
-        return len(self.widths) - 6
+        return len(self.widths) - EXTREMES - LAYERS
 
     @property
     def blocks(self) -> list[FeatureBlock]:
         unusual = [len(centre) for centre in self.centres for _ in SHARPNESS]
         # Together they are as large as a photo's, so that they do not drown a table's texts.
         whole = [block._replace(size=0.45 * block.size) for block in super().blocks]
-        return [*whole, *(FeatureBlock(width, -1, 0.67) for width in [*self.widths[-6:-2], *unusual])]
+        return [
+            *whole,
+            *(FeatureBlock(width, -1, 0.67) for width in [*self.widths[self.whole_parts : -LAYERS], *unusual]),
+        ]
 
     def content(self, cell: str) -> bytes:
         return b"details 1 " + super().content(cell)
@@ -101,7 +107,7 @@ class Inspection(Photo):
 
     def _parts(self, vectors: Tensor) -> tuple[Tensor, list[Tensor]]:
         """What the vectors say of all patches, and each layer's lonely ones as `[images, patches, features]`."""
-        summary, *layers = vectors.split([sum(self.widths[:-2]), *self.widths[-2:]], 1)
+        summary, *layers = vectors.split([sum(self.widths[:-LAYERS]), *self.widths[-LAYERS:]], 1)
         return summary, [own.unflatten(1, (self.lonely, -1)) for own in layers]
 
 

@@ -194,15 +194,17 @@ class Photo(Embedding, Identifying, ScriptedImage):
     def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
         if not self.adapter or self.adapter.first <= self.inner_layers[0]:
             return super().drift(new, usual)
-        middle = slice(self.tuned_width, 2 * self.tuned_width)
+        middle = slice(self.tuned_width, 2 * self.tuned_width)  # below the adapters, and as wide as the last layer
         return Dense.drift(self, new[:, middle], usual[:, middle])
 
     def deciding_part(self, cell: Any, odds: Odds) -> str | None:
-        return None if self.transform is None else f"shows it {self.deciding_place(cell, odds)}"
+        return (
+            f"shows it {self.deciding_place(cell, odds)}" if self.transform == [] else None
+        )  # a transform moves things
 
     def deciding_place(self, file: str, odds: Odds) -> Place:
         """The place whose patches, when they are made like the image's usual one, lower the odds most."""
-        image = self._image(file, transforms_for(self.transform, None))
+        image = self.preparation.read(file)
         canvas, corner, size = self.preparation.placement(*image.shape[1:])
         places = places_in(*size)
         with torch.no_grad():

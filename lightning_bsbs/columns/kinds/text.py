@@ -1,9 +1,8 @@
 """A column of free text, as n-grams."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from lightning_bsbs.columns.exporting import ScriptedText
 from lightning_bsbs.columns.left_out import left_out
 from lightning_bsbs.columns.projection import MOST_COLUMNS, WIDTH, Projection, commonest
 from lightning_bsbs.nets.base import FeatureBlock
-from lightning_bsbs.portable.ngrams import Entries, NGrams, count_grams
+from lightning_bsbs.portable.ngrams import Entries, NGrams, batches_of, count_grams
 from lightning_bsbs.portable.text import MOST_CHARACTERS
 from lightning_bsbs.read.options import DataOptions
 from lightning_bsbs.read.reading import Reading
@@ -28,7 +27,7 @@ from lightning_bsbs.support.cache import remember
 FITTED_BYTES, BATCH_BYTES = 2**23, 2**21
 LONG, LONG_WIDTH, LONG_COLUMNS = 1200, 3072, 2**14
 """Texts with so many n-grams on average keep more directions, since a rare word that decides lies in the weak ones."""
-TRIED_WORDS, NAMED_WORDS = 20, 3
+TRIED_WORDS, NAMED_WORDS, FEWEST_FOR_DRIFT = 20, 3, 150
 METHOD = "word and character n-grams"
 
 
@@ -94,7 +93,7 @@ class Text(Dense, ScriptedText):
     def encode(self, cells: pd.Series, options: DataOptions) -> Iterator[np.ndarray]:
         texts = texts_of(cells)
         x = np.empty((len(texts), self.width), np.float32)
-        for rows in _batches(texts):
+        for rows in batches_of(texts, BATCH_BYTES):
             entries = self.preparation.weighted(count_grams(texts[rows]))
             x[rows] = self.projection(_matrix(entries, len(x[rows]), len(self.grams)))
         yield x
@@ -108,6 +107,10 @@ class Text(Dense, ScriptedText):
                 f"Column {self.name!r} has {counted(huge.sum(), 'cell')} of over {MOST_CHARACTERS:,} characters, "
                 f"first in line {cells.index[huge][0]}. The first and the last {MOST_CHARACTERS // 2:,} are read."
             )
+
+    def drift(self, new: np.ndarray, usual: np.ndarray) -> str | None:
+        # The directions of very few training texts hold those texts, and next to nothing of any new one.
+        return super().drift(new, usual) if len(usual) >= FEWEST_FOR_DRIFT else None
 
     def deciding_part(self, cell: Any, odds: Odds) -> str | None:
         """The words without which the odds fall most. Of many, only those are tried that count most on their own."""
@@ -139,12 +142,6 @@ def is_free_text(cells: pd.Series) -> bool:
 
 def text_hashes(cells: pd.Series) -> np.ndarray:
     return pd.util.hash_array(np.array(texts_of(cells), object), categorize=False).view(np.int64)
-
-
-def _batches(texts: Sequence[str]) -> list[slice]:
-    """Runs of the texts, each of about `BATCH_BYTES`."""
-    batches = np.cumsum([len(text) + 1 for text in texts]) // BATCH_BYTES
-    return [slice(*ends) for ends in pairwise([*np.unique(batches, return_index=True)[1], len(texts)])]
 
 
 def _matrix(entries: Entries, *shape: int) -> Any:
