@@ -67,11 +67,14 @@ def test_a_film_is_one_clump_but_neither_a_continuum_nor_a_loose_cluster_is():
 def test_shots_of_one_object_stay_on_one_side_and_are_encoded_once(network, monkeypatch):
     files, encoded, embed = shots().set_index("file"), [], Photo.embed
     ImageOps.mirror(Image.open(files.index[0])).save(files.index[0])
-    monkeypatch.setattr(Photo, "embed", lambda self, items: encoded.extend(items) or embed(self, items))
+    monkeypatch.setattr(Photo, "embed", lambda self, items, hook: encoded.extend(items) or embed(self, items, hook))
     found = ImbalancedDataModule("photos", seed=0, test_size=0.2).prepare(Needs(network, folds=5))
     items = files.item[found.train.table.origin].to_numpy()
     assert pd.Series(found.fitted.record.split).groupby(items).nunique().max() == 1
-    assert len(set(found.train.table.groups)) >= 25 and len(encoded) == (90 if network else 0)
+    full_size = [
+        item for item in encoded if item[0, 0].numel() > 150**2
+    ]  # a few small ones show whether they look alike
+    assert len(set(found.train.table.groups)) >= 25 and len(full_size) == (90 if network else 0)
     assert any("90 rows are near copies" in note for note in found.notes)
 
 
