@@ -56,12 +56,13 @@ class Layer(NamedTuple):
     patches: Tensor
     """`[images, height, width, features]`."""
 
-    def without(self, corners: np.ndarray) -> Layer:
-        """The layer with the mean patch between two corners, which are given as shares of the height and width."""
-        patches, grid = self.patches.clone(), np.array(self.patches.shape[1:3])
+    def only(self, corners: np.ndarray) -> Layer:
+        """The layer with the mean patch everywhere but between two corners, given as shares of the height and width."""
+        patches = self.patches.mean((1, 2), keepdim=True).expand_as(self.patches).clone()
+        grid = np.array(patches.shape[1:3])
         top, left = (corners[0] * grid).round().astype(int).clip(max=grid - 1)
         bottom, right = (corners[1] * grid).round().astype(int).clip((top + 1, left + 1))
-        patches[:, top:bottom, left:right] = self.patches.mean((1, 2), keepdim=True)
+        patches[:, top:bottom, left:right] = self.patches[:, top:bottom, left:right]
         return Layer(self.token, patches)
 
 
@@ -203,15 +204,15 @@ class Photo(Embedding, Identifying, ScriptedImage):
         )  # a transform moves things
 
     def deciding_place(self, file: str, odds: Odds) -> Place:
-        """The place whose patches, when they are made like the image's usual one, lower the odds most."""
+        """The place that alone gives the highest odds. Leaving one out would show little, where a crack is long."""
         image = self.preparation.read(file)
         canvas, corner, size = self.preparation.placement(*image.shape[1:])
         places = places_in(*size)
         with torch.no_grad():
             layers = self._layers(torch.from_numpy(self.preparation.with_image(image))[None], self.hook)
             on_canvas = [(corner + place.corners * size) / canvas for place in places]
-            vectors = [torch.cat(self.summarised(*(one.without(own) for one in layers)), 1) for own in on_canvas]
-            return places[odds.of_features(self.features(torch.cat(vectors)).numpy()).argmin()]
+            vectors = [torch.cat(self.summarised(*(one.only(own) for one in layers)), 1) for own in on_canvas]
+            return places[odds.of_features(self.features(torch.cat(vectors)).numpy()).argmax()]
 
     def _image(self, file: str, steps: list[Transform]) -> np.ndarray:
         """The image after the user's transforms, as `[bands, height, width]`."""
