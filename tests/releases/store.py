@@ -16,6 +16,7 @@ import pandas as pd
 
 from lightning_bsbs import load, predict
 from lightning_bsbs.nets.tuned import Tuned
+from lightning_bsbs.training.best import BestEpoch
 from tests import encoders
 from tests.history.logs import payments
 from tests.kit import bsbs, fit, latest_run, table
@@ -167,8 +168,11 @@ def predicted(checkpoint, source):
 def store_run(args, folder):
     source, tuned = args.split()[1], folder.name.startswith("tuned")
     epochs = 1 if folder.name == "tuned" else 2  # fine-tuning has two in all, and one is left to resume
-    # To the tiny encoder, all photos look alike.
-    with mock.patch("lightning_bsbs.columns.kinds.inspection.ALIKE", 2 if folder.name == "varied_photos" else 0):
+    start_from = BestEpoch.start_from
+    with (  # to a tiny encoder all photos look alike, and whether its fine-tuning is kept is a matter of chance
+        mock.patch("lightning_bsbs.columns.kinds.inspection.ALIKE", 2 if folder.name == "varied_photos" else 0),
+        mock.patch.object(BestEpoch, "start_from", lambda best, loss: start_from(best, 9.0)),
+    ):
         run = fit(".", *args.split(), "--trainer.max_epochs", epochs, "--trainer.accelerator", "cpu")
     assert isinstance(load(run / "checkpoints/best.ckpt").network, Tuned) == tuned
     folder.mkdir()

@@ -51,7 +51,7 @@ def with_near_copies(table: Table, options: DataOptions, needs: Needs, earlier: 
     texts = _text_columns(table, options, needs)
     if table.times is not None or table.preset is not None or not (texts or table.kind == "images"):
         return table
-    if not texts:  # before the default encoder is fetched and reads every image
+    if not (texts or earlier):  # before the default encoder is fetched and reads every image
         needs.refuse_text_encoders()
     target, labels = read_labels(table, None, options, needed=True)
     y = target.classes_of(labels)

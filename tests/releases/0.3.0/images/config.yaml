@@ -1,0 +1,114 @@
+ckpt_path: null
+seed_everything: 0
+patience: null
+optimizer: null
+lr_scheduler: null
+against: null
+mix: null
+output: predictions.csv
+reasons: 0
+unlabelled: false
+overwrite: false
+data:
+  path: images
+  target: null
+  label_separator: null
+  val_path: null
+  test_path: null
+  dataset: null
+  image: null
+  group: null
+  time: null
+  gap: null
+  entity: null
+  delay: null
+  history: null
+  weight: null
+  id: null
+  carry: null
+  slices: null
+  drop: null
+  categorical: null
+  text: null
+  positive: null
+  val_size: null
+  test_size: 0.0
+  resampler: null
+  interpolate: false
+  batch_size: null
+  num_workers: null
+  image_size: null
+  transform: null
+  augment: true
+  separator: null
+  decimal: null
+  header: null
+  sheet: null
+  encoding: null
+  dayfirst: null
+  seed: null
+  cache: true
+  verbose: true
+model:
+  net:
+    class_path: lightning_bsbs.nets.SmallCNN
+    init_args:
+      width: 2
+  members: null
+  loss: null
+  ensemble: null
+  aim: null
+  costs: null
+  effort: normal
+  encoder: null
+  lr: null
+  weight_decay: null
+  calibrate: true
+bsbs:
+  k: null
+  momentum: 0.7
+  reenter_after: 2
+  noise: null
+  rule: null
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: '1'
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 1
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: .
+  enable_autolog_hparams: true
+  model_registry: null
