@@ -79,6 +79,10 @@ class Scripted(Column, Exportable):
     def trace_items(self, items: Tensor) -> Tensor:
         """Its features, from the stacked arrays of some cells."""
 
+    def item_to_trace(self, made_up: np.ndarray) -> np.ndarray:
+        """An array that takes the path through the code which suits all shapes. It may be the first `made_up` one."""
+        return made_up
+
     @cached_property
     def preparation(self) -> Any:
         """What makes a list of arrays from a list of cells."""

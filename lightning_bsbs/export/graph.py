@@ -60,8 +60,10 @@ def graph_of(predictor: Predictor, columns: list[Exportable], examples: dict[str
 
     Those of texts and images are lists, with an array for each row.
     """
-    varying = {one.input_name: [1 + axis for axis in one.varying] for one in columns if isinstance(one, Scripted)}
-    examples = examples | {name: np.stack([examples[name][0]] * TRACED_ROWS) for name in varying}
+    scripted = {one.input_name: one for one in columns if isinstance(one, Scripted)}
+    varying = {name: [1 + axis for axis in one.varying] for name, one in scripted.items()}
+    items = {name: one.item_to_trace(examples[name][0]) for name, one in scripted.items()}
+    examples = examples | {name: np.stack([item] * TRACED_ROWS) for name, item in items.items()}
     lookups = {code: lookup for column in columns for code, lookup in column.lookups().items()}
     tensors = {name: torch.tensor(values[:TRACED_ROWS]) for name, values in examples.items() if values.dtype != object}
     tensors |= {

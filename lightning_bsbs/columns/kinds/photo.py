@@ -180,6 +180,12 @@ class Photo(Embedding, Identifying, ScriptedImage):
         scaling = {name: pixels.get(f"image_{name}") or pixels.get(name) or usual for name, usual in IMAGENET.items()}
         return {"side": self.side, "patch": self.patch, "gain": self.gain, "bgr": bool(pixels.get("bgr")), **scaling}
 
+    def item_to_trace(self, made_up: np.ndarray) -> np.ndarray:
+        if not self.patch:
+            return made_up
+        side = self.side // self.patch * self.patch  # an encoder has a shortcut for squares of its own size
+        return np.zeros((1, 3, side + self.patch, side + 2 * self.patch), np.float32)
+
     def tokens(self, item: Tensor) -> int:
         return item[0, 0].numel() // (self.patch or 16) ** 2
 
