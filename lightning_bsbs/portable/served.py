@@ -27,5 +27,7 @@ def spelled(cell: Any) -> str:
 @cache
 def onnx_model() -> tuple[Any, dict[str, Any]]:
     """The session of the ONNX file beside this one, and the facts in its metadata."""
-    session = onnxruntime.InferenceSession(str(Path(__file__).with_suffix(".onnx")))
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # which stalls on a busy machine
+    session = onnxruntime.InferenceSession(str(Path(__file__).with_suffix(".onnx")), options)
     return session, {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
