@@ -32,7 +32,7 @@ from lightning_bsbs.support.atomic import replacing
 
 Cells = dict[str, Any]
 CHECKED_ROWS, CHECKED_ITEMS = 500, 12
-TOLERANCE, ENCODED_TOLERANCE = 2e-3, 0.01
+TOLERANCE = 2e-3
 """The most that a probability may differ. Tables agree to about 1e-6, but `predict` rounds an encoder's vectors."""
 
 
@@ -156,7 +156,7 @@ def _check(content: bytes, examples: Cells, ours: np.ndarray, predictor: Predict
     chosen = calibrator.choose(torch.from_numpy(np.log(theirs.clip(1e-300))), predictor.target.positive).numpy()
     names = np.array(list(map(str, predictor.target.names)), object)
     agree = np.array_equal(predictions, names[chosen] if predictions.dtype == object else chosen)
-    if not (apart <= (ENCODED_TOLERANCE if predictor.known_data.encoder.embeddings else TOLERANCE) and agree):
+    if not (apart <= TOLERANCE and agree):
         raise UsageError(
             f"Nothing was written: in onnxruntime, the {'probabilities' if agree else 'decisions'} differ from those "
             f"of `predict` (the probabilities by up to {apart:.1g}). `load` can serve the model."

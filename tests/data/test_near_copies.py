@@ -71,9 +71,9 @@ def test_shots_of_one_object_stay_on_one_side_and_are_encoded_once(network, monk
     found = ImbalancedDataModule("photos", seed=0, test_size=0.2).prepare(Needs(network, folds=5))
     items = files.item[found.train.table.origin].to_numpy()
     assert pd.Series(found.fitted.record.split).groupby(items).nunique().max() == 1
-    full_size = [
-        item for item in encoded if item[0, 0].numel() > 150**2
-    ]  # a few small ones show whether they look alike
+    full_size = [item for item in encoded if item[0, 0].numel() > 150**2]
+    # The search and the fit each see from 32 small copies whether the photos look alike.
+    assert len(encoded) - len(full_size) <= (2 * 32 if network else 0)
     assert len(set(found.train.table.groups)) >= 25 and len(full_size) == (90 if network else 0)
     assert any("90 rows are near copies" in note for note in found.notes)
 

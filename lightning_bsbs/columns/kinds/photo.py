@@ -205,9 +205,8 @@ class Photo(Embedding, Identifying, ScriptedImage):
         return Dense.drift(self, new[:, middle], usual[:, middle])
 
     def deciding_part(self, cell: Any, odds: Odds) -> str | None:
-        return (
-            f"shows it {self.deciding_place(cell, odds)}" if self.transform == [] else None
-        )  # a transform moves things
+        """Where the photo shows it. None after a user's transform, which may have moved things."""
+        return f"shows it {self.deciding_place(cell, odds)}" if self.transform == [] else None
 
     def deciding_place(self, file: str, odds: Odds) -> Place:
         """The place that alone gives the highest odds. Leaving one out would show little, where a crack is long."""
